@@ -1,0 +1,20 @@
+"""Strict settings for the tests and the docstring examples."""
+
+import jax
+import pytest
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _release_executables():
+    """Thousands of live executables exhaust a process's memory maps."""
+    yield
+    jax.clear_caches()

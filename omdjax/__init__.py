@@ -1,0 +1,1 @@
+"""Online mirror descent in JAX."""
