@@ -1,0 +1,90 @@
+"""Times omdjax beside a baseline, after checking that their answers agree."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+
+class Row(NamedTuple):
+    """One comparison.
+
+    Attributes:
+        work: What was timed.
+        baseline: What it was timed against.
+        ours: Seconds for one unit of work.
+        theirs: The same for the baseline.
+        first_call: Seconds for our first call, which compiles.
+        memory: Bytes that our compiled step holds at its peak, if known.
+        floor: The least acceptable `theirs / ours`.
+        goal: The aim for that ratio.
+    """
+
+    work: str
+    baseline: str
+    ours: float
+    theirs: float
+    first_call: float | None = None
+    memory: int | None = None
+    floor: float | None = None
+    goal: float | None = None
+
+
+def timed(function: Callable[[], Any]) -> tuple[Any, float]:
+    """The result of one call, and its duration."""
+    start = time.perf_counter()
+    result = jax.block_until_ready(function())
+    return result, time.perf_counter() - start
+
+
+def best_times(*functions: Callable[[], Any], seconds: float = 1.0) -> list[float]:
+    """The least duration of each warmed-up function. They take turns, so noise hits all alike."""
+    best = [np.inf] * len(functions)
+    deadline = time.perf_counter() + seconds
+    while True:
+        for index, function in enumerate(functions):
+            turn = time.perf_counter() + seconds / (5 * len(functions))
+            best[index] = min(best[index], timed(function)[1])
+            while time.perf_counter() < turn:
+                best[index] = min(best[index], timed(function)[1])
+        if time.perf_counter() > deadline:
+            return best
+
+
+def close(rtol: float = 1e-3, atol: float = 1e-6) -> Callable[[Any, Any], None]:
+    """A check that two trees of arrays are finite and agree."""
+
+    def check(ours: Any, theirs: Any) -> None:
+        for a, b in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
+            np.testing.assert_allclose(a, b, rtol=rtol, atol=atol, equal_nan=False)
+
+    return check
+
+
+def compare(
+    work: str,
+    baseline: str,
+    ours: Callable[[], Any],
+    theirs: Callable[[], Any],
+    *,
+    agree: Callable[[Any, Any], None] | None = None,
+    units: tuple[float, float] = (1, 1),
+    **columns: Any,
+) -> Row:
+    """Checks and times two functions.
+
+    Args:
+        work: The row's name.
+        baseline: The baseline's name.
+        ours: Runs omdjax.
+        theirs: Runs the baseline.
+        agree: Raises if the two results differ; `close()` by default.
+        units: The units of work, such as rounds, in one call of each.
+        **columns: `floor`, `goal` or `memory`.
+    """
+    result, first_call = timed(ours)
+    (agree or close())(result, timed(theirs)[0])
+    times = np.divide(best_times(ours, theirs), units)
+    return Row(work, baseline, *times, first_call, **columns)

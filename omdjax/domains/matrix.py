@@ -1,0 +1,75 @@
+"""Sets of matrices, each given by a vector domain for the spectrum."""
+
+import dataclasses
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from omdjax.domains.base import Domain, pytree
+from omdjax.domains.layout import Layout
+from omdjax.domains.vector import l1_ball, simplex
+from omdjax.solvers.arguments import positive
+
+
+@pytree
+class MatrixDomain(Domain):
+    spectrum: Domain
+
+    ndim: ClassVar[int] = 2
+    axis = (-2, -1)
+
+    def fit(self, layout: Layout) -> Self:
+        spectra = Layout.of((*layout.batch_shape, min(layout.point_shape)), -1)
+        return dataclasses.replace(self, spectrum=self.spectrum.fit(spectra))
+
+
+@pytree
+class Spectrahedron(MatrixDomain):
+    def least(self, loss: jax.Array) -> jax.Array:
+        return self.spectrum.least(jnp.linalg.eigvalsh(loss))[..., None]
+
+
+def spectrahedron(trace: Any = 1.0, cap: Any = np.inf) -> Domain:
+    """The Hermitian matrices with the given trace and all eigenvalues in `[0, cap]`.
+
+    A vector regularizer acts on the eigenvalues.
+
+    Args:
+        trace: One number, or one for each matrix.
+        cap: The greatest eigenvalue. `trace=k, cap=1` gives the hull of rank-k projections.
+
+    Example:
+        >>> import omdjax as omd
+        >>> print(omd.euclidean().project([[2.0, 0.0], [0.0, 1.5]], omd.spectrahedron()).round(3))
+        [[0.75 0.  ]
+         [0.   0.25]]
+    """
+    if np.ndim(cap) != 0:
+        raise ValueError(
+            f"cap must be one number for all eigenvalues, not of shape {np.shape(cap)}."
+        )
+    return Spectrahedron(simplex(positive("trace", trace), cap=cap))
+
+
+@pytree
+class NuclearBall(MatrixDomain):
+    def least(self, loss: jax.Array) -> jax.Array:
+        return self.spectrum.least(jnp.linalg.svdvals(loss))[..., None]
+
+
+def nuclear_ball(radius: Any = 1.0) -> Domain:
+    """The matrices whose singular values sum to at most `radius`.
+
+    A vector regularizer acts on the singular values.
+
+    Args:
+        radius: One number, or one for each matrix.
+
+    Example:
+        >>> import omdjax as omd
+        >>> print(omd.euclidean().project([[3.0, 0.0, 4.0]], omd.nuclear_ball(1.0)).round(3))
+        [[0.6 0.  0.8]]
+    """
+    return NuclearBall(l1_ball(radius))

@@ -1,0 +1,123 @@
+"""What the optimizers need from a potential on a domain."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from omdjax.domains import Domain, Simplex
+from omdjax.solvers import floats
+from omdjax.solvers.box import Solution
+from omdjax.solvers.curves import Bounds
+
+
+class Geometry:
+    """The vector case. Arrays are in the solvers' form; one number per point keeps its axes.
+
+    A dual point is held in two parts. The potential's gradient is `shift(dual, offset)`, where
+    `offset` is one number for each point.
+    """
+
+    ndim: ClassVar[int] = 1
+    domain: Domain
+
+    def value(self, x: jax.Array) -> jax.Array:
+        """The potential, with its limit on the edge of the support."""
+        raise NotImplementedError
+
+    def dual(self, x: jax.Array) -> jax.Array:
+        """The gradient, less `bias`."""
+        raise NotImplementedError
+
+    def solve(
+        self, theta: jax.Array, offset: jax.Array, guess: jax.Array, rates: jax.Array | None = None
+    ) -> Solution:
+        """Maximises `<shift(theta, offset), x> - R(x)` over the domain."""
+        raise NotImplementedError
+
+    def signature(self, like: jax.Array) -> jax.Array:
+        """A number that changes with the potential, whatever route serves it."""
+        raise NotImplementedError
+
+    @property
+    def bias(self) -> float:
+        return 0.0
+
+    @property
+    def is_transparent(self) -> bool:
+        """Whether `solve` changes a dual point by a shift at most."""
+        return False
+
+    @property
+    def is_quadratic(self) -> bool:
+        return False
+
+    def reduce(self, values: jax.Array, reduction: object = jnp.sum) -> jax.Array:
+        return reduction(values, axis=tuple(range(-self.ndim, 0)), keepdims=True)  # type: ignore[operator]
+
+    def inner(self, theta: jax.Array, x: jax.Array) -> jax.Array:
+        """`<theta, x>`, in which an infinite entry counts for nothing against a zero."""
+        return self.reduce((jnp.conj(jnp.where(x == 0, _finite(theta), theta)) * x).real)
+
+    def shift(self, dual: jax.Array, amount: jax.Array | float) -> jax.Array:
+        return dual + amount
+
+    def to_dual(self, x: jax.Array, offset: jax.Array | float) -> jax.Array:
+        return self.shift(self.dual(x), self.bias - offset)
+
+    def admit(self, grad: jax.Array) -> jax.Array:
+        """The part of a gradient that counts."""
+        return grad
+
+    def center(self, grad: jax.Array, dual: jax.Array, past: jax.Array | float = 0.0) -> jax.Array:
+        """`grad` less a constant that the domain ignores, which makes `past + grad` small."""
+        if not isinstance(self.domain, Simplex):
+            return grad
+        level = self.domain.level(
+            lax.stop_gradient(jnp.where(dual == -jnp.inf, jnp.inf, past + grad))
+        )
+        return grad - _finite(level)
+
+    def least(self, loss: jax.Array) -> jax.Array:
+        """The least `<loss, x>` over the domain."""
+        return self.domain.least(loss)
+
+    def dual_norm(self, grad: jax.Array) -> jax.Array:
+        """The norm of a centred gradient in which the potential is usually strongly convex."""
+        return floats.norm(grad)
+
+    def edited(self, params: jax.Array, point: jax.Array, tolerance: float) -> jax.Array:
+        """The entries whose dual is stale, as `params` is not the `point` that was handed out."""
+        return self.reduce(~(jnp.abs(params - point) <= tolerance * jnp.abs(point)), jnp.any)
+
+    def greedy(self, theta: jax.Array, offset: jax.Array, point: jax.Array) -> jax.Array:
+        """The dual of `point`, the answer for `theta`, keeping what underflow hid if possible."""
+        return self.to_dual(point, offset)
+
+    def hessian_product(self, x: jax.Array, dual: jax.Array, change: jax.Array) -> jax.Array:
+        """How the gradient `dual` at `x` follows a `change` of x; zero where x is too coarse."""
+        fixed, x = lax.stop_gradient((self, x))
+        return jax.jvp(fixed.dual, (x,), (change,))[1]
+
+    def limits(self, dual: jax.Array, like: jax.Array) -> Bounds:
+        """What each entry must stay within when it is stored in the dtype of `like`."""
+        return self.domain.bounds()
+
+    def inside(self, x: jax.Array) -> jax.Array:
+        """`x`, moved by rounding so that it lies in the support as a whole."""
+        return x
+
+
+def _finite(x: jax.Array) -> jax.Array:
+    return jnp.where(jnp.isinf(x), 0.0, x)
+
+
+def limit_value(potential: object, x: jax.Array, near: jax.Array, far: jax.Array) -> jax.Array:
+    """The potential at `x`. Where that is NaN, its limit along `far`, `near`, if they differ."""
+    direct, further = (lax.stop_gradient(potential(point)) for point in (x, far))  # type: ignore[operator]
+    nudged = potential(floats.with_derivative_of(x, near))  # type: ignore[operator]
+    value = lax.stop_gradient(nudged)
+    diverges = value - further > 1e-4 * (1 + jnp.abs(value))
+    value = jnp.where(jnp.isnan(direct), jnp.where(diverges, jnp.inf, value), direct)
+    return floats.with_derivative_of(nudged, value)

@@ -1,0 +1,150 @@
+"""Routes 1 and 2: a sum of one term for each coordinate."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from omdjax.domains import Box, Domain, L1Ball, Simplex, Unconstrained
+from omdjax.domains.base import pytree
+from omdjax.geometry.base import Geometry, limit_value
+from omdjax.potentials.potential import Potential, each_point
+from omdjax.solvers import floats
+from omdjax.solvers.box import Problem, Solution
+from omdjax.solvers.curves import Bounds, Curve, fill
+from omdjax.solvers.failure import Failure, flag
+from omdjax.solvers.families import Family, SignedPower
+from omdjax.solvers.floats import clamp, just_inside, lift
+
+
+@pytree
+class Coordinatewise(Geometry):
+    """What sums of terms and functions of one such sum have in common."""
+
+    potential: Potential
+    curve: Curve
+    domain: Domain
+
+    def value(self, x: jax.Array) -> jax.Array:
+        near = far = jnp.where(x == 0, floats.tiny(x), x)
+        for edge, inwards in zip(self.curve.edges(x), (1.0, -1.0), strict=True):
+            if edge is not None:
+                near = jnp.where(x == edge, just_inside(edge, inwards), near)
+                far = jnp.where(x == edge, just_inside(edge, inwards, 16), far)
+        return limit_value(lambda x: each_point(self.potential, x), x, near, far)[..., None]
+
+    def problem(self, theta: jax.Array, guess: jax.Array) -> Problem:
+        return Problem(self.curve, theta, guess, jnp.zeros_like(theta[..., :1]))
+
+    def solve_terms(self, problem: Problem) -> Solution:
+        solution = self.domain.maximize(problem)
+        if self.curve.has_closed_form:
+            return solution
+        low, high = (self.curve.forward(self.curve.interior(problem.theta, f)) for f in (0.2, 0.8))
+        concave = ~floats.everywhere(low <= high)
+        return solution._replace(failure=flag(concave, Failure.NOT_CONVEX, solution.failure))
+
+    def compliance(self, x: jax.Array, held: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The inverse of the Hessian's diagonal part: each entry's own factor, and a common one."""
+        own = self.problem(x, x).sensitivity(lax.stop_gradient(self.curve.dual(x)), x)
+        return jnp.where(held, 0.0, own), jnp.ones_like(x[..., :1])
+
+    def dual_norm(self, grad: jax.Array) -> jax.Array:
+        if isinstance(self.domain, Simplex):
+            if self.is_quadratic:
+                return floats.norm(grad - jnp.mean(grad, -1, keepdims=True))
+            return floats.largest(grad) / 2 + floats.largest(-grad) / 2
+        if isinstance(self.domain, L1Ball) and not self.is_quadratic:
+            return floats.largest(jnp.abs(grad))
+        return floats.norm(grad)
+
+    def limits(self, dual: jax.Array, like: jax.Array) -> Bounds:
+        limits = list(self.domain.bounds())
+        for side, (edge, inwards) in enumerate(
+            zip(self.curve.edges(dual), (1.0, -1.0), strict=True)
+        ):
+            if edge is not None:
+                # Stay off an edge where the mirror map is infinite, unless the dual is too.
+                avoid = jnp.isinf(self.curve.limit(edge, inwards)) & jnp.isfinite(dual)
+                near = just_inside(edge.astype(like.dtype), inwards).astype(edge.dtype)
+                limit = jnp.where(avoid, near, edge)
+                bound = limits[side]
+                limits[side] = (
+                    limit
+                    if bound is None
+                    else inwards * jnp.maximum(inwards * limit, inwards * bound)
+                )
+        return limits[0], limits[1]
+
+    def signature(self, like: jax.Array) -> jax.Array:
+        like = lift(0.0, like)
+        probes = (self.curve.forward(self.curve.interior(like, f)) for f in (0.137, 0.41, 0.83))
+        sizes = sum(k * jnp.abs(probe + self.curve.bias) for k, probe in enumerate(probes, 2))
+        assert isinstance(sizes, jax.Array)
+        return jnp.mean(sizes * (2 - jnp.cos(lift(jnp.arange(sizes.shape[-1]), like))))
+
+
+@pytree
+class Separable(Coordinatewise):
+    @property
+    def bias(self) -> float:
+        return self.curve.bias
+
+    @property
+    def is_transparent(self) -> bool:
+        curve, domain = self.curve, self.domain
+        if not isinstance(curve, Family) or curve.support[1] != jnp.inf:
+            return False
+        if isinstance(domain, Simplex):
+            return curve.is_barrier and not (domain.is_floored or domain.is_capped)
+        return isinstance(domain, Unconstrained) and (
+            curve.is_barrier or curve.support[0] == -jnp.inf
+        )
+
+    @property
+    def is_quadratic(self) -> bool:
+        return isinstance(self.curve, SignedPower) and self.curve.exponent == 1
+
+    def dual(self, x: jax.Array) -> jax.Array:
+        return self.curve.dual(x)
+
+    def solve(
+        self, theta: jax.Array, offset: jax.Array, guess: jax.Array, rates: jax.Array | None = None
+    ) -> Solution:
+        shift = offset - self.bias
+        if isinstance(self.domain, Simplex) and rates is None:
+            found = self.solve_terms(Problem(self.curve, theta, guess, lax.stop_gradient(shift)))
+            multiplier = found.multiplier + self.bias
+        else:
+            found = self.solve_terms(self.problem(theta + shift, guess)._replace(rates=rates))
+            multiplier = offset
+        return found._replace(offset=found.offset + self.bias, multiplier=multiplier)
+
+    def edited(self, params: jax.Array, point: jax.Array, tolerance: float) -> jax.Array:
+        return ~(jnp.abs(params - point) <= tolerance * jnp.abs(point))
+
+    def greedy(self, theta: jax.Array, offset: jax.Array, point: jax.Array) -> jax.Array:
+        if not isinstance(self.domain, Simplex | Box | Unconstrained):
+            return self.to_dual(point, offset)
+        bounds = self.problem(theta, point).within(self.domain.bounds()).dual_bounds()
+        return clamp(theta, *(None if b is None else b + (self.bias - offset) for b in bounds))
+
+    def hessian_product(self, x: jax.Array, dual: jax.Array, change: jax.Array) -> jax.Array:
+        # Near an edge, `params + updates` may have rounded x far from where its dual says it is.
+        fixed, here, dual = lax.stop_gradient((self, x, dual))
+        slope = fixed.compliance(here, jnp.zeros_like(x, bool))[0]
+        lower, upper = fill(fixed.curve.edges(x), x)
+        room = jnp.minimum(here - lower, upper - here)
+        agrees = jnp.abs(fixed.dual(here) + self.bias - dual) * slope <= 1e-3 * room
+        trusted = (agrees & (room > floats.tiny(x) ** 0.5)) | (
+            room > 1e-3 * floats.largest(abs(here))
+        )
+        trusted |= jnp.isfinite(fixed.dual(here)) & (room == 0)
+        own = self.compliance(x, ~trusted)[0]
+        return floats.divide_or_zero(change, own)
+
+    def soft_threshold(self, theta: jax.Array, offset: jax.Array, amount: jax.Array) -> jax.Array:
+        """The dual point whose answer also pays `amount * sum(abs(x))`."""
+        if isinstance(self.domain, Simplex):  # The penalty is constant there.
+            return theta
+        zero = self.to_dual(clamp(lift(0.0, theta), *self.curve.edges(theta)), offset)
+        return clamp(zero + jnp.zeros_like(theta), theta - amount, theta + amount)

@@ -1,0 +1,93 @@
+"""What an optimizer remembers, and the check for failed steps."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from omdjax.solvers.arguments import is_concrete
+from omdjax.solvers.failure import explain
+
+
+class MirrorState(NamedTuple):
+    """The state of every optimizer. All but `count` are trees like the parameters, or None.
+
+    Checkpoints hold these fields, so their names and meanings are fixed. A "per point" leaf has
+    the parameter's shape, with length 1 on the axes of a point.
+
+    Attributes:
+        count: The number of steps, an int32 scalar.
+        point: The last good point, as the parameters should now hold it.
+        dual: The potential's gradient there, less `offset`; for FTRL, at its first point. It is
+            at least float32, with the largest float in place of infinity.
+        offset: Per point: a constant that keeps `dual` small.
+        signature: A scalar that tells whether the potential has changed.
+        failure: Per point: 0, or the code of the first failure.
+        rate: The last learning rate, if FTRL, stabilisation or adaptation needs it.
+        losses: FTRL's sum of gradients.
+        losses_error: What rounding has left out of `losses`.
+        penalty: Per point: FTRL's sum of l1 strengths.
+        origin: The first point, for a magnet or stabilisation.
+        tally: What an adaptive rate has added up.
+        tally_error: What rounding has left out of `tally`.
+        diameter: The adaptive rate's bound on the divergence.
+
+    Example:
+        >>> import jax.numpy as jnp, omdjax as omd
+        >>> print(omd.hedge(0.1).init(jnp.full((3, 4), 0.25)).failure.shape)
+        (3, 1)
+    """
+
+    count: Any
+    point: Any
+    dual: Any
+    offset: Any
+    signature: Any
+    failure: Any
+    rate: Any = None
+    losses: Any = None
+    losses_error: Any = None
+    penalty: Any = None
+    origin: Any = None
+    tally: Any = None
+    tally_error: Any = None
+    diameter: Any = None
+
+
+def leaf_name(path: jax.tree_util.KeyPath) -> str:
+    return "params" + jax.tree_util.keystr(path)
+
+
+def check(state: Any) -> None:
+    """Raises if any step has failed. Call it outside `jit`.
+
+    Compiled code cannot raise, so a failed step makes that point NaN and leaves a code.
+
+    Args:
+        state: An optimizer's state, or anything that contains some, such as an optax chain's.
+
+    Raises:
+        ValueError: Naming the leaf, the point, the cause and the remedy.
+
+    Example:
+        >>> import jax.numpy as jnp, omdjax as omd
+        >>> optimizer, weights = omd.hedge(0.1), jnp.full(2, 0.5)
+        >>> _, state = optimizer.update(jnp.array([jnp.nan, 0]), optimizer.init(weights), weights)
+        >>> omd.check(state)  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        ValueError: A step failed for params: the gradient was NaN...
+    """
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, MirrorState))
+    states = [node for node in nodes if isinstance(node, MirrorState)]
+    if not states:
+        raise TypeError("check needs the state of an omdjax optimizer, but this holds none.")
+    if not is_concrete([found.failure for found in states]):
+        raise TypeError("check needs concrete values. Call it outside jit, vmap and scan.")
+    for found in states:
+        for path, codes in jax.tree.leaves_with_path(found.failure):
+            if codes.any():
+                failed = np.argwhere(codes)
+                index = tuple(int(i) for i, n in zip(failed[0], codes.shape, strict=True) if n > 1)
+                where = f" at point {index} ({len(failed)} in all)" if index else ""
+                cause = explain(int(codes[tuple(failed[0])]))
+                raise ValueError(f"A step failed for {leaf_name(path)}{where}: {cause}.")

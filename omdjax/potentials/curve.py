@@ -1,0 +1,142 @@
+"""The curve of a formula, and the search for its support in compiled code."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from omdjax.potentials.formula import Formula
+from omdjax.solvers import floats
+from omdjax.solvers.curves import Bounds, Curve
+from omdjax.solvers.floats import eps, lift
+from omdjax.solvers.roots import Probe, find_root
+
+_SEEDS = (
+    0.5,
+    1e-3,
+    -0.5,
+    2.5,
+    -2.5,
+    1.25,
+    -1.25,
+    0.1,
+    -1e-3,
+    7.5,
+    -7.5,
+    40.0,
+    -40.0,
+    1e-8,
+    1e4,
+    -1e4,
+)
+_FAR = 1e18  # Squares overflow float32 beyond this, so a support that reaches it is unbounded.
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class FormulaCurve(Curve):
+    """The gradient of a separable potential as autodiff wrote it.
+
+    Attributes:
+        coefficients: The formula's arrays, each of length 1 or n.
+        lower: The support's lower edge, of length 1 or n; None if there is none.
+        upper: The same for the upper edge.
+    """
+
+    formula: Formula = dataclasses.field(metadata={"static": True})
+    coefficients: tuple[jax.Array, ...]
+    lower: jax.Array | None = None
+    upper: jax.Array | None = None
+
+    @property
+    def is_uniform(self) -> bool:
+        return all(leaf.size == 1 for leaf in jax.tree.leaves(self))
+
+    @property
+    def is_smooth(self) -> bool:
+        return not self.formula.has_switches
+
+    def forward(self, x: jax.Array) -> jax.Array:
+        if self.lower is not None and self.is_smooth:
+            return self.formula(x, self.coefficients)
+        # At 0 autodiff gives NaN or one side of a kink. Take the middle of the two sides.
+        step = lift(floats.tiny(x), x)
+        left, right = (self.formula(side, self.coefficients) for side in (-step, step))
+        jump = lax.stop_gradient(jnp.where(jnp.isfinite(left - right), left - right, 0.0))
+        crosses_zero = True if self.lower is None else lift(self.lower, x) < 0
+        at_zero = (x == 0) & crosses_zero
+        value = self.formula(x + jnp.where(at_zero, step, 0.0), self.coefficients)
+        return value + jnp.where(at_zero, jump / 2, 0.0)
+
+    def edges(self, like: jax.Array) -> Bounds:
+        lower, upper = (None if e is None else lift(e, like) for e in (self.lower, self.upper))
+        return lower, upper
+
+
+def fixed_edge(edge: float, dtype: jnp.dtype) -> jax.Array | None:
+    return None if math.isinf(edge) else jnp.full(1, edge, dtype)
+
+
+def search_support(
+    curve: FormulaCurve, value: Callable[[jax.Array], jax.Array], near: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The interval around the points `near` on which the potential is finite and convex.
+
+    Both edges are NaN where no such point is found.
+    """
+    near = jnp.where(jnp.isfinite(near), near, -jnp.inf).reshape(-1, near.shape[-1])
+    near = jnp.max(near, axis=0) if not curve.is_uniform else jnp.max(near).reshape(1)
+    near = jnp.broadcast_to(near, jax.eval_shape(value, near).shape)
+
+    def gradient(x: jax.Array) -> jax.Array:
+        return curve.formula(x, curve.coefficients)
+
+    def is_convex_at(x: jax.Array, towards: jax.Array) -> jax.Array:
+        """Finite or overflowing at `x`, and not bending down on the side that faces `towards`."""
+        here, height = gradient(x), value(x)
+        step = jnp.clip(towards - x, -jnp.abs(x) / 256, jnp.abs(x) / 256)
+        noise = 16 * eps(x) * jnp.abs(here)
+        bends_down = (gradient(x + step) - here) * jnp.sign(step) < -noise
+        defined = jnp.isfinite(height) | ((height > 0) & (jnp.abs(here) > _FAR))
+        return defined & ~jnp.isnan(here) & ~bends_down
+
+    def is_seed(x: jax.Array) -> jax.Array:
+        return jnp.isfinite(value(x) + gradient(x)) & is_convex_at(x, x / 2) & (x != 0)
+
+    def try_next(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        index, seed, found = carry
+        seed = jnp.where(found, seed, jnp.asarray(_SEEDS, seed.dtype)[index])
+        return index + 1, seed, is_seed(seed)
+
+    _, seed, found = lax.while_loop(
+        lambda carry: (carry[0] < len(_SEEDS)) & ~jnp.all(carry[2]),
+        try_next,
+        (jnp.int32(0), near, is_seed(near)),
+    )
+
+    # Both edges at once: in the mirrored coordinate, each lies above the seed.
+    side, seed = jnp.array([[-1.0], [1.0]], seed.dtype), seed[None]
+
+    def probe(mirrored: jax.Array) -> Probe:
+        x = side * mirrored
+        at_seed = gradient(seed)
+        rises = side * (gradient(x) - at_seed) >= -16 * eps(x) * jnp.abs(at_seed)
+        inside = rises & is_convex_at(x, seed)
+        return Probe(jnp.where(inside, -1.0, 1.0), mirrored + jnp.inf, inside & (mirrored == _FAR))
+
+    root = find_root(
+        probe, jnp.full_like(side * seed, _FAR), side * seed, 2 * _FAR, skip=~found[None]
+    )
+    inner, outer = side * root.low, side * root.high
+    last = gradient(inner)
+    saturated = jnp.abs(last - gradient((3 * inner + seed) / 4)) <= 64 * eps(last) * jnp.abs(last)
+    edge = jnp.where(jnp.isinf(curve.limit(outer, -side)), outer, inner)
+    edge = jnp.where(jnp.abs(edge) < 1e-15, 0.0, edge)
+    edge = jnp.where(
+        root.settled | (saturated & (side * inner > 2 * abs(seed))), side * jnp.inf, edge
+    )
+    lower, upper = jnp.where(found[None], edge, jnp.nan)
+    return lower, upper

@@ -1,0 +1,137 @@
+"""A potential traced at one shape, in a form that is safe to use as a cache key."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from omdjax.solvers.arguments import is_concrete
+
+
+@dataclasses.dataclass(frozen=True)
+class Trace:
+    """The computation of a potential. Two traces are equal when they compute the same.
+
+    Concrete scalars that the potential captures are part of the trace, so a changed value makes
+    a new one. Arrays and tracers are its `captured` inputs.
+    """
+
+    key: Hashable
+    point: jax.ShapeDtypeStruct
+    captured: tuple[jax.ShapeDtypeStruct, ...]
+    jaxpr: core.Jaxpr = dataclasses.field(compare=False, repr=False)
+    scalars: tuple[Any, ...] = dataclasses.field(compare=False, repr=False)
+
+    def constants(self, captured: Sequence[Any]) -> list[Any]:
+        supplied = iter(captured)
+        return [next(supplied) if scalar is None else scalar for scalar in self.scalars]
+
+    def __call__(self, captured: Sequence[Any], x: jax.Array) -> jax.Array:
+        (value,) = interpret(self.jaxpr, [*self.constants(captured), x], _inline)
+        return jax.numpy.asarray(value, x.dtype)
+
+
+def trace(potential: Callable[..., Any], point: jax.ShapeDtypeStruct) -> tuple[Trace, tuple]:
+    """Traces `potential` afresh, and returns the trace and the values that it captured."""
+    # JAX caches traces by function, which would hide a captured value that has changed.
+    closed, output = jax.make_jaxpr(lambda x: potential(x), return_shape=True)(point)
+    if getattr(output, "shape", None) != () or not jax.dtypes.issubdtype(output.dtype, np.floating):
+        raise ValueError(
+            f"The potential must return a real scalar, but for a point of shape {point.shape} it"
+            f" returned {output}. Sum over the coordinates with jnp.sum."
+        )
+    scalars = tuple(
+        np.asarray(c) if is_concrete(c) and np.ndim(c) == 0 and _is_number(c) else None
+        for c in closed.consts
+    )
+    captured = tuple(
+        c if isinstance(c, jax.Array) else np.asarray(c)
+        for c, scalar in zip(closed.consts, scalars, strict=True)
+        if scalar is None
+    )
+    types = tuple(jax.ShapeDtypeStruct(c.shape, c.dtype) for c in captured)
+    key = _describe((closed.jaxpr, scalars), outermost=closed.jaxpr)
+    return Trace(_Hashed(key), point, types, _without_constants(closed), scalars), captured
+
+
+def _is_number(value: Any) -> bool:
+    return not jax.dtypes.issubdtype(value.dtype, jax.dtypes.extended)
+
+
+def _without_constants(closed: Any) -> core.Jaxpr:
+    """The bare jaxpr. Newer ones hold their constants, which would keep tracers alive."""
+    inner = closed.jaxpr
+    inputs = [*inner.constvars, *inner.invars]
+    info = inner.debug_info.with_unknown_names()
+    return core.Jaxpr([], inputs, inner.outvars, inner.eqns, inner.effects, info)
+
+
+class _Hashed(tuple):
+    """A tuple that hashes itself once."""
+
+    def __init__(self, items: tuple) -> None:
+        self._hash = super().__hash__()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+def _describe(value: Any, outermost: Any = None) -> Any:
+    """A hashable description of a jaxpr or of one of its parameters, numbers included."""
+    if isinstance(value, core.ClosedJaxpr | core.Jaxpr):
+        jaxpr = getattr(value, "jaxpr", value)
+        names = {var: i for i, var in enumerate([*jaxpr.constvars, *jaxpr.invars])}
+
+        def name(atom: Any) -> Any:
+            return (_describe(np.asarray(atom.val)), atom.aval) if is_literal(atom) else names[atom]
+
+        steps = [] if value is outermost else [_describe(tuple(getattr(value, "consts", ())))]
+        for eqn in jaxpr.eqns:
+            settings = tuple((key, _describe(setting)) for key, setting in eqn.params.items())
+            steps.append((eqn.primitive, tuple(map(name, eqn.invars)), settings))
+            names.update({var: (len(steps), i) for i, var in enumerate(eqn.outvars)})
+        return tuple(steps), tuple(map(name, jaxpr.outvars))
+    if isinstance(value, tuple | list):
+        return tuple(_describe(item, outermost) for item in value)
+    if hasattr(value, "__array__") and not isinstance(value, type):
+        return np.shape(value), np.asarray(value).tobytes()
+    # Derivative rules are new objects at each trace; the function that they belong to is here.
+    return None if callable(value) or hasattr(value, "call_wrapped") else value
+
+
+def is_literal(atom: Any) -> bool:
+    return isinstance(atom, core.Literal)
+
+
+def interpret(
+    jaxpr: core.Jaxpr,
+    inputs: Sequence[Any],
+    apply: Callable[[core.JaxprEqn, list[Any]], Sequence[Any]],
+) -> list[Any]:
+    """Walks `jaxpr`, with `apply` giving the outputs of each equation."""
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
+
+    def read(atom: Any) -> Any:
+        return atom.val if is_literal(atom) else values[atom]
+
+    for eqn in jaxpr.eqns:
+        values.update(zip(eqn.outvars, apply(eqn, list(map(read, eqn.invars))), strict=True))
+    return list(map(read, jaxpr.outvars))
+
+
+def bind(eqn: core.JaxprEqn, inputs: Sequence[Any]) -> Sequence[Any]:
+    outputs = eqn.primitive.bind(*inputs, **eqn.primitive.get_bind_params(eqn.params))
+    return outputs if eqn.primitive.multiple_results else [outputs]
+
+
+def enter(eqn: core.JaxprEqn, inputs: list[Any], apply: Callable[..., Any]) -> list[Any]:
+    """Walks the body of a call."""
+    body = eqn.params.get("jaxpr") or eqn.params["call_jaxpr"]
+    return interpret(getattr(body, "jaxpr", body), [*getattr(body, "consts", ()), *inputs], apply)
+
+
+def _inline(eqn: core.JaxprEqn, inputs: list[Any]) -> Sequence[Any]:
+    return enter(eqn, inputs, _inline) if eqn.primitive.name == "jit" else bind(eqn, inputs)

@@ -1,0 +1,156 @@
+"""Any smooth convex potential: projected Newton steps, from Hessian-vector products alone."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from omdjax.solvers.failure import Failure, flag
+from omdjax.solvers.floats import eps, matmul
+from omdjax.solvers.krylov import Tangents, conjugate_gradients, dot
+from omdjax.solvers.regions import Map, Region
+
+_MOST_STEPS = 400
+_MOST_TRIALS = 40
+
+
+def _most_products(x: jax.Array) -> int:
+    return min(4 * x.size + 16, 5000)
+
+
+class _Model(NamedTuple):
+    """The problem to second order at one point, on the face that the point lies on."""
+
+    gradient: jax.Array
+    hessian: Map
+    metric: jax.Array
+    tangents: Tangents
+    multipliers: jax.Array
+    binding: jax.Array
+
+
+def _model(potential: Map, region: Region, theta: jax.Array, x: jax.Array) -> _Model:
+    gradient, curvature = jax.linearize(jax.grad(potential), x)
+    metric, free = region.metric(x, curvature), region.is_free(x)
+    normals = jax.jacrev(region.equations)(x)
+    binding = jnp.ones_like(normals[:, 0], bool)
+    if region.is_ball:
+        on_sphere = region.equations(x) >= -32 * eps(x) * dot(x, x)
+        binding = on_sphere & (dot(theta - gradient, jnp.where(free, metric * x, 0.0)) > 0)
+    tangents = Tangents.of(
+        jnp.where(binding[:, None], normals, 0.0),
+        lambda vector: jnp.where(free, region.precondition(metric, vector), 0.0),
+        jnp.where(free, metric, 0.0) if metric.ndim == 1 else None,
+    )
+    multipliers = tangents.multipliers(theta - gradient)
+
+    def hessian(vector: jax.Array) -> jax.Array:
+        product = curvature(vector) + multipliers * vector if region.is_ball else curvature(vector)
+        return jnp.where(free, product, 0.0)
+
+    return _Model(gradient, hessian, metric, tangents, multipliers, binding)
+
+
+def search(
+    potential: Map, region: Region, theta: jax.Array, guess: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The maximiser of `<theta, x> - potential(x)` and a failure code. Not differentiable.
+
+    Steps alternate: a scaled gradient step finds the bounds that bind, and a Newton step moves
+    along that face. The search ends when both are negligible.
+    """
+
+    def value(x: jax.Array) -> jax.Array:
+        return jnp.where(region.contains(x), potential(x), jnp.nan)
+
+    def unfinished(carry: Any) -> jax.Array:
+        count, _, height, quiet = carry
+        return (count < _MOST_STEPS) & jnp.isfinite(height) & ((quiet < 2) | (count % 2 == 1))
+
+    def advance(carry: Any) -> Any:
+        count, x, height, quiet = carry
+        model = _model(potential, region, theta, x)
+        downhill = theta - model.gradient
+        reduced = downhill - matmul(model.multipliers, model.tangents.normals)
+        is_newton = count % 2 == 1
+        products = jnp.where(is_newton, _most_products(x), 0)
+        newton, miss = conjugate_gradients(model.hessian, model.tangents, downhill, 1e-3, products)
+        scaled = region.precondition(model.metric, downhill if region.is_ball else reduced)
+        step = jnp.where(is_newton, newton, scaled)
+        slack = 16 * eps(x) * (jnp.abs(height) + dot(jnp.abs(theta) + abs(model.gradient), abs(x)))
+
+        def rejected(trial: Any) -> jax.Array:
+            tries, _, y, new_height = trial
+            gain = dot(theta, y - x) - (new_height - height)
+            enough = gain >= 1e-4 * jnp.maximum(dot(downhill, y - x), 0.0) - slack
+            return (tries == 0) | ((tries < _MOST_TRIALS) & ~(enough & jnp.isfinite(new_height)))
+
+        def shorten(trial: Any) -> Any:
+            tries, length, _, _ = trial
+            y = region.land(x, length * step, model.metric)
+            return tries + 1, length * jnp.where(tries < 4, 0.5, 0.125), y, value(y)
+
+        first = jnp.int32(0), jnp.ones_like(height), x, height
+        tries, _, y, new_height = lax.while_loop(rejected, shorten, first)
+        size = jnp.abs(theta) + jnp.abs(model.gradient)
+        size += region.scale(x) / model.metric if model.metric.ndim == 1 else 0.0
+        balanced = jnp.all(~region.is_free(x) | (jnp.abs(reduced) <= 4 * eps(x) * size))
+        short = region.is_short(x, jnp.where(tries == 1, y - x, step))
+        short &= ~is_newton | ~(miss > 0.1)
+        same_face = jnp.all(region.is_free(x) == region.is_free(y))
+        quiet = jnp.where(short | (balanced & same_face), quiet + 1, 0)
+        moved = tries < _MOST_TRIALS
+        return count + 1, jnp.where(moved, y, x), jnp.where(moved, new_height, height), quiet
+
+    starts = region.starts(guess)
+    heights = jax.vmap(value)(starts)
+    choice = jnp.where(jnp.isfinite(heights[0]), 0, 1)
+    first = jnp.int32(0), starts[choice], heights[choice], jnp.zeros_like(heights[0], jnp.int32)
+    _, x, height, quiet = lax.while_loop(unfinished, advance, first)
+    direction = jnp.cos(jnp.arange(x.size, dtype=x.dtype)) * region.scale(x)
+    product = jax.jvp(jax.grad(potential), (x,), (direction,))[1]
+    concave = dot(direction, product) < -1e-3 * dot(jnp.abs(direction), jnp.abs(product))
+    failure = flag(concave, Failure.NOT_CONVEX, flag(quiet < 2, Failure.NOT_CONVERGED))
+    return x, flag(~jnp.isfinite(height), Failure.NO_SOLUTION, failure)
+
+
+def differentiate(
+    potential: Map, region: Region, theta: jax.Array, x: jax.Array, fixed: tuple[Map, Region]
+) -> tuple[jax.Array, jax.Array]:
+    """The known maximiser `x` and the constraints' pull on it, with implicit derivatives.
+
+    `fixed` is the potential and the region again, with their gradients stopped.
+    """
+    model = _model(*fixed, lax.stop_gradient(theta), x)
+    free, tangents = fixed[1].is_free(x), model.tangents
+
+    def place(unknown: jax.Array) -> jax.Array:
+        return jnp.where(free, unknown, region.pin(x))
+
+    def pull(point: jax.Array, multipliers: jax.Array) -> jax.Array:
+        return jax.vjp(region.equations, point)[1](jnp.where(model.binding, multipliers, 0.0))[0]
+
+    def conditions(unknowns: Any) -> Any:
+        point, multipliers = place(unknowns[0]), unknowns[1]
+        balance = jax.grad(potential)(point) - theta + pull(point, multipliers)
+        equations = jnp.where(model.binding, region.equations(point), 0.0)
+        return jnp.where(free, balance, 0.0), equations
+
+    def solve(_: Any, right: Any) -> Any:
+        force, excess = right
+        across = tangents.precondition(matmul(tangents.solve_gram(excess), tangents.normals))
+        force = jnp.where(free, force, 0.0)
+        along, miss = conjugate_gradients(
+            model.hessian, tangents, force - model.hessian(across), 4 * eps(x), _most_products(x)
+        )
+        move = jnp.where(miss <= eps(x) ** 0.5, across + along, jnp.nan)
+        return move, tangents.multipliers(force - model.hessian(move))
+
+    point, multipliers = lax.custom_root(
+        conditions,
+        (x, model.multipliers),
+        lambda _, known: known,
+        lambda linear, right: lax.custom_linear_solve(linear, right, solve, symmetric=True),
+    )
+    return place(point), pull(place(point), multipliers)

@@ -1,0 +1,230 @@
+"""A separable potential as the solvers see it: an increasing map of each coordinate."""
+
+import dataclasses
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import ArrayLike
+
+from omdjax.solvers import floats
+from omdjax.solvers.floats import clamp, eps, just_inside, lift
+from omdjax.solvers.roots import Probe, find_root
+
+Bounds = tuple[jax.Array | None, jax.Array | None]
+
+_LONGEST_LOG_STEP = 16.0
+
+
+class Forecast(NamedTuple):
+    """One step of iterative inversion.
+
+    Attributes:
+        point: The estimate of the inverse.
+        sensitivity: The inverse's slope there.
+        residual: The map's value at the old estimate, minus the target.
+        settled: Whether `point` is accurate to rounding.
+    """
+
+    point: jax.Array
+    sensitivity: jax.Array
+    residual: jax.Array
+    settled: jax.Array
+
+
+class Curve:
+    """The gradient of a separable potential, less the constant `bias`.
+
+    A subclass is a pytree that defines `forward` and `edges`; the rest follows from those.
+    """
+
+    has_closed_form: ClassVar[bool] = False
+
+    @property
+    def bias(self) -> float:
+        """Kept apart so that a large constant costs no precision."""
+        return 0.0
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether every coordinate has the same map."""
+        return False
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether the map has no kink, so that a short Newton step proves convergence."""
+        return True
+
+    def forward(self, x: jax.Array) -> jax.Array:
+        """The map, strictly inside the support."""
+        raise NotImplementedError
+
+    def edges(self, like: jax.Array) -> Bounds:
+        """The ends of the support, with the rank of `like`. None means that there is no end."""
+        raise NotImplementedError
+
+    def walls(self, like: jax.Array) -> Bounds:
+        """The edges that a step may reach, because the map may be finite there."""
+        return self.edges(like)
+
+    def limit(self, edge: jax.Array, inwards: ArrayLike) -> jax.Array:
+        """The map at an edge, or its limit from just inside where the formula gives NaN."""
+        near, middle, far = (self.forward(just_inside(edge, inwards, n)) for n in (4, 2**10, 2**18))
+        rise = inwards * (middle - near)
+        keeps_pace = (rise > 0.9 * inwards * (far - middle)) & (rise > 1e-5 * jnp.abs(near))
+        limit = jnp.where(keeps_pace | ~jnp.isfinite(near), -inwards * jnp.inf, near)
+        direct = self.forward(edge)
+        return jnp.where(jnp.isinf(edge), edge, jnp.where(jnp.isnan(direct), limit, direct))
+
+    def interior(self, like: jax.Array, fraction: float = 0.5) -> jax.Array:
+        """A point well inside the support, which rises with `fraction` in (0, 1)."""
+        lower, upper = fill(self.edges(like), like)
+        above, below = (
+            lower + fraction * (1 + abs(lower)),
+            upper - (1 - fraction) * (1 + abs(upper)),
+        )
+        point = jnp.where(jnp.isinf(lower), jnp.where(jnp.isinf(upper), fraction, below), above)
+        width = upper - lower
+        return lax.stop_gradient(jnp.where(jnp.isinf(width), point, lower + fraction * width))
+
+    def inside(self, x: jax.Array) -> jax.Array:
+        """`x`, moved off the edges of the support."""
+        lower, upper = self.edges(x)
+        return clamp(
+            x,
+            None if lower is None else just_inside(lower, 1.0),
+            None if upper is None else just_inside(upper, -1.0),
+        )
+
+    def dual(self, x: jax.Array) -> jax.Array:
+        """The map on the closed support, NaN outside it, with no NaN in its derivatives."""
+        value = lax.stop_gradient(self)._dual_value(lax.stop_gradient(x))
+        nudged = floats.with_derivative_of(x, self.inside(x))
+        finite = jnp.isfinite(value)
+        smooth = self.forward(jnp.where(finite, nudged, self.interior(x)))
+        return floats.with_derivative_of(jnp.where(finite, smooth, 0.0), value)
+
+    def _dual_value(self, x: jax.Array) -> jax.Array:
+        value = jnp.where(jnp.isinf(x), x, self.forward(x))
+        for edge, inwards in zip(self.edges(x), (1.0, -1.0), strict=True):
+            if edge is not None:
+                value = jnp.where(x == edge, self.limit(edge, inwards), value)
+                value = jnp.where(inwards * x < inwards * edge, jnp.nan, value)
+        return value
+
+    def sensitivity(self, x: jax.Array) -> jax.Array:
+        """The slope of the inverse at the point `x`."""
+        reach = lax.stop_gradient(self._reach(x))
+        return floats.divide(reach, jax.jvp(self.forward, (x,), (reach,))[1])
+
+    def _reach(self, x: jax.Array) -> jax.Array:
+        """The signed distance from the nearest edge, or else from 0.
+
+        Slopes are taken per unit of this distance, which keeps them from overflowing.
+        """
+        lower, upper = fill(self.edges(x), x)
+        reach = jnp.where(x - lower <= upper - x, x - lower, x - upper)
+        reach = jnp.where(jnp.isinf(reach), x, reach)
+        return jnp.where(reach == 0, 1.0, reach)
+
+    def forecast(self, theta: jax.Array, x: jax.Array, noise: ArrayLike = 0.0) -> Forecast:
+        """Inverts the power law that matches the map at `x` to second order.
+
+        Unlike a Newton step, this is exact for logarithms and powers however far `theta` is.
+        A move smaller than `noise` counts as settled.
+        """
+        reach = self._reach(x)
+        (value, slope), (_, bend) = jax.jvp(
+            lambda x: jax.jvp(self.forward, (x,), (reach,)), (x,), (reach,)
+        )
+        residual = value - theta
+        exponent = 1 + bend / slope
+        exponent = jnp.where(jnp.abs(exponent) > 1e-3, exponent, -1e-3)
+        newton = -residual / slope
+        base = 1 + exponent * newton
+        # Past the model's pole, stride towards it; past its origin, go on as Newton would.
+        ratio = jnp.exp(jnp.where(base > 0, jnp.log(base) / exponent, _LONGEST_LOG_STEP))
+        crosses = (base <= 0) & (exponent > 0)
+        short = jnp.abs(newton) * (1 + jnp.abs(exponent)) < 1e-2
+        series = newton * jnp.where(short, 1 + (1 - exponent) * newton / 2, 1.0)
+        point = jnp.where(short | crosses, x + reach * series, (x - reach) + reach * ratio)
+        point = self.inside(point)
+        sensitivity = reach / slope * jnp.where(base > 0, ratio / base, 1.0)
+        scale = jnp.minimum(jnp.abs(reach), jnp.abs(x)) / (1 + jnp.abs(exponent - 1) / 4)
+        tolerance = eps(x) ** 0.5 * scale + noise if self.is_smooth else 8 * eps(x) * scale
+        settled = (jnp.abs(point - x) <= tolerance) & (slope * jnp.sign(reach) > 0)
+        settled &= jnp.isfinite(slope)
+        exact = jnp.abs(residual) <= 2 * eps(x) * jnp.abs(theta)
+        return Forecast(jnp.where(exact, x, point), sensitivity, residual, settled | exact)
+
+    def start(self, guess: jax.Array) -> jax.Array:
+        """`guess`, made fit for `forecast`."""
+        return self.inside(jnp.where(jnp.isfinite(guess), guess, self.interior(guess)))
+
+    def inverse(self, theta: jax.Array, guess: jax.Array, skip: jax.Array) -> jax.Array:
+        """The point that maps to `theta`, infinite if there is none; anything where `skip`."""
+        lower, upper = fill(self.edges(theta), theta)
+        start = self.start(guess + jnp.zeros_like(theta))
+        # Away from an edge, a formula's rounding is relative to the point's size, not an entry's.
+        noise = eps(theta) * floats.largest(jnp.abs(start)) * (lower < 0).astype(theta.dtype)
+
+        def probe(x: jax.Array) -> Probe:
+            forecast = self.forecast(theta, x, noise)
+            return Probe(forecast.residual, forecast.point, forecast.settled)
+
+        return find_root(probe, start, lower, upper, skip=skip).value
+
+
+def fill(bounds: Bounds, like: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """`bounds` with infinities in place of None."""
+    lower, upper = bounds
+    return (
+        lift(-jnp.inf, like) if lower is None else lower,
+        lift(jnp.inf, like) if upper is None else upper,
+    )
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Reflected(Curve):
+    """`curve` with the coordinates negated where `sign` is -1."""
+
+    curve: Curve
+    sign: jax.Array
+
+    @property
+    def is_smooth(self) -> bool:
+        return self.curve.is_smooth
+
+    def forward(self, x: jax.Array) -> jax.Array:
+        return self.sign * self.curve.forward(self.sign * x)
+
+    def edges(self, like: jax.Array) -> Bounds:
+        edges = self.curve.edges(like)
+        if all(edge is None for edge in edges):
+            return edges
+        lower, upper = fill(edges, like)
+        return jnp.where(self.sign > 0, lower, -upper), jnp.where(self.sign > 0, upper, -lower)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Stiffened(Curve):
+    """The map of the potential plus `stiffness * x**2 / 2`."""
+
+    curve: Curve
+    stiffness: jax.Array
+
+    @property
+    def is_smooth(self) -> bool:
+        return self.curve.is_smooth
+
+    def forward(self, x: jax.Array) -> jax.Array:
+        return self.curve.forward(x) + self.stiffness * x
+
+    def edges(self, like: jax.Array) -> Bounds:
+        return self.curve.edges(like)
+
+    def walls(self, like: jax.Array) -> Bounds:
+        return self.curve.walls(like)

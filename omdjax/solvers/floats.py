@@ -1,0 +1,120 @@
+"""Small tools for floating-point arrays."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import ArrayLike
+
+
+def eps(x: Any) -> float:
+    return float(jnp.finfo(x.dtype).eps)
+
+
+def tiny(x: Any) -> float:
+    """The least positive number that survives arithmetic: XLA flushes float32's subnormals."""
+    info = jnp.finfo(x.dtype)
+    return float(info.smallest_subnormal if x.dtype == jnp.float16 else info.tiny)
+
+
+def huge(x: Any) -> float:
+    return float(jnp.finfo(x.dtype).max)
+
+
+def lift(value: ArrayLike, like: jax.Array) -> jax.Array:
+    """`value` with the real dtype and the rank of `like`."""
+    array = jnp.asarray(value, jnp.finfo(like.dtype).dtype)
+    return lax.expand_dims(array, range(like.ndim - array.ndim))
+
+
+def total(x: jax.Array) -> jax.Array:
+    """The sum over each point."""
+    return jnp.sum(x, axis=-1, keepdims=True)
+
+
+def largest(x: jax.Array) -> jax.Array:
+    """The largest entry of each point."""
+    return jnp.max(x, axis=-1, keepdims=True)
+
+
+def everywhere(mask: jax.Array) -> jax.Array:
+    """Whether `mask` holds on the whole of each point."""
+    return jnp.all(mask, axis=-1, keepdims=True)
+
+
+def norm(x: jax.Array) -> jax.Array:
+    """The Euclidean norm of each point: no overflow, and a zero derivative at the origin."""
+    scale = lax.stop_gradient(largest(jnp.abs(x)))
+    squares = total(jnp.square(divide_or_zero(jnp.abs(x), scale)))
+    return scale * jnp.sqrt(jnp.where(scale == 0, 1.0, squares))
+
+
+def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def clamp(x: jax.Array, lower: ArrayLike | None, upper: ArrayLike | None) -> jax.Array:
+    """`jnp.clip`, except that a tie gives its whole derivative to `x`."""
+    if lower is not None:
+        x = jnp.where(x < lower, lower, x)
+    if upper is not None:
+        x = jnp.where(x > upper, upper, x)
+    return x
+
+
+def just_inside(edge: jax.Array, inwards: ArrayLike, steps: float = 1.0) -> jax.Array:
+    """About `steps` floats from a finite `edge`, in the direction of the sign `inwards`."""
+    edge = lax.stop_gradient(edge)
+    gap = jnp.maximum(jnp.abs(edge) * (0.51 * eps(edge) * steps), tiny(edge) * steps)
+    return jnp.where(jnp.isinf(edge), edge, edge + inwards * gap)
+
+
+@jax.custom_jvp
+def with_derivative_of(x: jax.Array, value: jax.Array) -> jax.Array:
+    """`value`, differentiated as if it were `x`."""
+    return value
+
+
+@with_derivative_of.defjvp
+def _with_derivative_of_jvp(primals: Any, tangents: Any) -> Any:
+    return with_derivative_of(*primals), tangents[0]
+
+
+@jax.custom_jvp
+def divide(a: jax.Array, b: jax.Array) -> jax.Array:
+    """`a / b`. JAX's derivative squares `b`, which overflows below 1e-19; this one does not."""
+    return a / b
+
+
+@divide.defjvp
+def _divide_jvp(primals: Any, tangents: Any) -> Any:
+    (a, b), (da, db) = primals, tangents
+    quotient = divide(a, b)
+    return quotient, divide(da, b) - quotient * divide(db, b)
+
+
+def divide_or_zero(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jnp.where(b == 0, 0.0, divide(a, jnp.where(b == 0, 1.0, b)))
+
+
+@jax.custom_jvp
+def log(x: jax.Array) -> jax.Array:
+    """`jnp.log`, with higher derivatives that go through `divide`."""
+    return jnp.log(x)
+
+
+@log.defjvp
+def _log_jvp(primals: Any, tangents: Any) -> Any:
+    return log(*primals), divide(*tangents, *primals)
+
+
+def power(x: jax.Array, p: float) -> jax.Array:
+    """`x ** p` for x >= 0. On CPU, `pow` costs 3 times `exp(p * log(x))` and 15 times `sqrt`."""
+    if p < 0 and (2 * p).is_integer():
+        return divide(jnp.ones((), x.dtype), power(x, -p))
+    if p.is_integer():
+        return x ** int(p)
+    if (2 * p).is_integer():
+        return jnp.sqrt(x) * x ** int(p)
+    return jnp.exp(p * log(x))

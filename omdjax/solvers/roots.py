@@ -1,0 +1,132 @@
+"""Safeguarded roots of increasing scalar functions, one for each entry of an array."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import ArrayLike
+
+from omdjax.solvers.floats import huge, just_inside, tiny
+
+T = TypeVar("T")
+
+_TRUSTED_STEPS = 12  # After these, every other step bisects.
+_LONGEST_STRIDE = 2.0**16  # Formulas overflow far out, so bisection goes there by stages.
+
+
+class Probe(NamedTuple):
+    """What one evaluation tells `find_root`.
+
+    Attributes:
+        residual: Negative below the root and positive above it. NaN means "too far from the start".
+        proposal: Where to look next, such as a Newton step. It may be wild or NaN.
+        settled: Whether the proposal is accurate enough to be the answer.
+    """
+
+    residual: jax.Array
+    proposal: jax.Array
+    settled: jax.Array
+
+
+class Root(NamedTuple):
+    """The answer of `find_root`.
+
+    Attributes:
+        value: The root; infinite if the sign never changes, NaN if the start gave NaN.
+        low: The last point known to lie below it.
+        high: The last point known to lie above it.
+        settled: Whether a probe accepted it. If not, `low` and `high` are neighbouring floats.
+    """
+
+    value: jax.Array
+    low: jax.Array
+    high: jax.Array
+    settled: jax.Array
+
+
+def find_root(
+    probe: Callable[[jax.Array], Probe],
+    start: jax.Array,
+    low: ArrayLike = -jnp.inf,
+    high: ArrayLike = jnp.inf,
+    *,
+    skip: jax.Array | bool = False,
+) -> Root:
+    """Follows `probe`'s proposals inside a bracket, and bisects in the order of floats.
+
+    The search ends within twice the dtype's number of bits, whatever is proposed. It is not
+    differentiable: see `implicit_root`.
+
+    Args:
+        probe: Evaluates the function at an array of the shape of `start`.
+        start: The first guess.
+        low: A bound below the root, which is not evaluated.
+        high: A bound above the root, which is not evaluated.
+        skip: Entries whose `start` is the answer already.
+    """
+    most_steps = _TRUSTED_STEPS + 2 * jnp.finfo(start.dtype).bits + 32
+
+    def unfinished(carry: tuple[jax.Array, Root]) -> jax.Array:
+        step, root = carry
+        return (step < most_steps) & ~jnp.all(_is_done(root))
+
+    def refine(carry: tuple[jax.Array, Root]) -> tuple[jax.Array, Root]:
+        step, root = carry
+        x, done = root.value, _is_done(root)
+        residual, proposal, settled = probe(x)
+        lost = jnp.isnan(residual)
+        above = jnp.where(lost, x > start, residual > 0)
+        low, high = jnp.where(above, root.low, x), jnp.where(above, x, root.high)
+        # A step that rounds to nothing moves by one float, so that the bracket closes.
+        nudged = jnp.where(proposal == x, just_inside(x, jnp.where(above, -1.0, 1.0)), proposal)
+        trusted = (low < nudged) & (nudged < high) & ((step < _TRUSTED_STEPS) | (step % 2 == 1))
+        value = jnp.where(trusted, nudged, _midpoint(low, high))
+        settled = (settled & ~lost) | (residual == 0)
+        answer = jnp.where((low <= proposal) & (proposal <= high) & (residual != 0), proposal, x)
+        value = jnp.where(settled, answer, jnp.where(lost & (step == 0), jnp.nan, value))
+        new = Root(value, low, high, settled)
+        return step + 1, jax.tree.map(lambda old, new: jnp.where(done, old, new), root, new)
+
+    zero = jnp.zeros_like(start)
+    first = Root(start, zero + low, zero + high, jnp.zeros_like(start, bool) | skip)
+    _, root = lax.while_loop(unfinished, refine, (jnp.int32(0), first))
+    nearer_zero = jnp.where(jnp.abs(root.low) < jnp.abs(root.high), root.low, root.high)
+    end = jnp.where(root.low < -huge(start), -jnp.inf, nearer_zero)
+    end = jnp.where(root.high > huge(start), jnp.inf, end)
+    return root._replace(value=jnp.where(root.settled | jnp.isnan(root.value), root.value, end))
+
+
+def _is_done(root: Root) -> jax.Array:
+    return root.settled | ~((root.low < root.value) & (root.value < root.high))
+
+
+def _midpoint(low: jax.Array, high: jax.Array) -> jax.Array:
+    """Halves the number of floats in the bracket. Zero comes first: kinks and edges sit there."""
+    negative = high <= 0
+    near = jnp.abs(jnp.where(negative, high, low))
+    far = jnp.abs(jnp.where(negative, low, high))
+    integer = jnp.dtype(f"int{jnp.finfo(low.dtype).bits}")
+    near_bits, far_bits = (lax.bitcast_convert_type(end, integer) for end in (near, far))
+    middle = lax.bitcast_convert_type(near_bits + ((far_bits - near_bits) >> 1), low.dtype)
+    middle = jnp.minimum(middle, jnp.maximum(near, 1.0) * _LONGEST_STRIDE)
+    middle = jnp.where(near == 0, tiny(low), middle)
+    return jnp.where((low < 0) & (high > 0), 0.0, jnp.where(negative, -middle, middle))
+
+
+def implicit_root(residual: Callable[[jax.Array], jax.Array], root: jax.Array) -> jax.Array:
+    """Gives a known `root` of `residual` its derivatives, of every order, in what that closes over."""
+
+    def invert(linear: Callable[[jax.Array], jax.Array], y: jax.Array) -> jax.Array:
+        slope = linear(jnp.ones_like(y))
+        return y / jnp.where(slope == 0, 1.0, slope)
+
+    return lax.custom_root(residual, lax.stop_gradient(root), lambda _, known: known, invert)
+
+
+def only_if(needed: jax.Array, repair: Callable[[T], T], value: T) -> T:
+    """`lax.cond` for rare work. As a loop it copies nothing, and `vmap` still skips it."""
+    return lax.while_loop(
+        lambda carry: carry[0], lambda carry: (carry[0] & False, repair(carry[1])), (needed, value)
+    )[1]
