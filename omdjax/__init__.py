@@ -1,6 +1,7 @@
 """Online mirror descent in JAX: write a potential, get an exact optax optimizer."""
 
-from omdjax import rates
+from omdjax import bandits, environments, plot, rates, simulation
+from omdjax.applications.pca import online_pca, principal_components
 from omdjax.domains import (
     Domain,
     affine,
@@ -43,6 +44,7 @@ from omdjax.regularizers import (
     tsallis,
     von_neumann,
 )
+from omdjax.simulation import simulate
 
 __all__ = [
     "Domain",
@@ -51,8 +53,10 @@ __all__ = [
     "Optimizer",
     "Regularizer",
     "affine",
+    "bandits",
     "box",
     "check",
+    "environments",
     "euclidean",
     "ftrl",
     "hedge",
@@ -71,9 +75,14 @@ __all__ = [
     "multiplicative_weights",
     "negative_entropy",
     "nuclear_ball",
+    "online_pca",
     "p_norm",
+    "plot",
+    "principal_components",
     "rates",
     "simplex",
+    "simulate",
+    "simulation",
     "singular",
     "soft_exploration",
     "spectrahedron",

@@ -1,0 +1,119 @@
+"""A sampler and an estimator around an optimizer on the simplex."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike, DTypeLike
+
+from omdjax.bandits.estimators import importance_weighted
+from omdjax.bandits.tuning import mixed, uniform
+from omdjax.domains import Simplex
+from omdjax.domains.base import pytree
+from omdjax.environments.arguments import require_within
+from omdjax.environments.sampling import draw_index
+from omdjax.optimizers import Optimizer
+from omdjax.simulation import Learner
+from omdjax.solvers.arguments import known
+
+Estimator = Callable[[jax.Array, jax.Array, jax.Array, jax.Array], jax.Array]
+
+
+class ArmBandit(Learner):
+    """Draws an arm from its optimizer's point, and steps along an estimate of the losses.
+
+    A subclass defines `optimizer`. The state is that optimizer's state.
+    """
+
+    loss_range = (0.0, 1.0)
+
+    def optimizer(self, arms: int) -> Optimizer:
+        raise NotImplementedError
+
+    def init(self, size: int, dtype: DTypeLike = float) -> Any:
+        return self.optimizer(size).init(uniform(size, dtype))
+
+    def probabilities(self, state: Any) -> jax.Array:
+        """The distribution of the next arm."""
+        return state.point
+
+    def act(self, state: Any, key: jax.Array) -> tuple[jax.Array, Any]:
+        return draw_index(key, self.probabilities(state)), state
+
+    def estimate(self, state: Any, arm: jax.Array, loss: jax.Array) -> jax.Array:
+        """The loss vector that `update` steps along."""
+        return importance_weighted(self.probabilities(state), arm, loss)
+
+    def update(self, state: Any, action: jax.Array, loss: jax.Array) -> Any:
+        estimate = self.estimate(state, action, loss)
+        return self.optimizer(len(estimate)).step(estimate, state)[1]
+
+
+@pytree
+class FromOptimizer(ArmBandit):
+    given: Optimizer
+    estimator: Estimator | None
+    exploration: ArrayLike | None
+    loss_range: tuple[float, float] = (0.0, 1.0)
+
+    def optimizer(self, arms: int) -> Optimizer:
+        return self.given
+
+    def init(self, size: int, dtype: DTypeLike = float) -> Any:
+        zeros = jnp.zeros(size, dtype)
+        return self.given.init(self.given.regularizer.inverse_map(zeros, self.given.domain))
+
+    def probabilities(self, state: Any) -> jax.Array:
+        return state.point if self.exploration is None else mixed(state.point, self.exploration)
+
+    def estimate(self, state: Any, arm: jax.Array, loss: jax.Array) -> jax.Array:
+        if self.estimator is None:
+            return super().estimate(state, arm, loss)
+        return self.estimator(self.probabilities(state), arm, loss, state.count)
+
+
+def from_optimizer(
+    optimizer: Optimizer,
+    *,
+    estimator: Estimator | None = None,
+    exploration: ArrayLike | None = None,
+    loss_range: tuple[float, float] = (0.0, 1.0),
+) -> ArmBandit:
+    """A bandit from any of our optimizers on the simplex, and so from any regularizer.
+
+    Each round draws an arm from `p = (1 - exploration) * x + exploration / K`, where x is the
+    optimizer's point, and steps along an estimate of the loss vector.
+
+    Args:
+        optimizer: An optimizer on `simplex()`. It starts at its regularizer's minimiser.
+        estimator: `estimator(p, arm, loss, round)` returns the estimate; rounds count from 0.
+            By default `importance_weighted`.
+        exploration: The probability of a uniform draw.
+        loss_range: The losses that `simulate` should accept.
+
+    Returns:
+        The learner.
+
+    Example:
+        >>> import jax.numpy as jnp, omdjax as omd
+        >>> own = omd.Regularizer(lambda x: -jnp.sum(jnp.sqrt(x)))
+        >>> learner = omd.bandits.from_optimizer(omd.ftrl(0.1, own, omd.simplex()))
+        >>> state = learner.update(learner.init(2), 0, 1.0)
+        >>> int(learner.probabilities(state).argmax())
+        1
+    """
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(
+            "`optimizer` must be one of omdjax's, such as `ftrl(rate, regularizer, simplex())`, "
+            f"but is a {type(optimizer).__name__}."
+        )
+    domain = optimizer.domain
+    if not isinstance(domain, Simplex) or known(domain.total, lambda total: total != 1):
+        raise ValueError(
+            f"A bandit needs probabilities: give the optimizer `simplex()`, not {domain!r}."
+        )
+    if exploration is not None:
+        require_within("exploration", exploration, 0, 1)
+    lower, upper = loss_range
+    return FromOptimizer(optimizer, estimator, exploration, (float(lower), float(upper)))

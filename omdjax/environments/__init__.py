@@ -1,0 +1,27 @@
+"""Sources of losses for `simulate`."""
+
+from omdjax.environments.arms import (
+    bernoulli,
+    gaussian,
+    linear,
+    sparse,
+    stochastically_constrained,
+)
+from omdjax.environments.base import Environment
+from omdjax.environments.own import adaptive, custom
+from omdjax.environments.planted import spiked
+from omdjax.environments.recorded import samples, sequence
+
+__all__ = [
+    "Environment",
+    "adaptive",
+    "bernoulli",
+    "custom",
+    "gaussian",
+    "linear",
+    "samples",
+    "sequence",
+    "sparse",
+    "spiked",
+    "stochastically_constrained",
+]

@@ -1,0 +1,77 @@
+"""Drawing indices and subsets from a single uniform number."""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+# Up to this many weights are searched in one unrolled pass, and more in blocks of `_BLOCK`.
+# On CPU that is ten times faster than `cumsum`.
+_UNROLLED, _BLOCK = 16, 8
+
+
+def draw_uniform(key: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """`jax.random.uniform(key, (), dtype)`, bit for bit, as a single kernel.
+
+    On CPU, JAX runs Threefry as a loop of small kernels, which costs as much as the rest of a
+    bandit's round. This is the same cipher (Salmon et al., 2011) on the counter 0, unrolled.
+    """
+    if dtype != jnp.float32 or key.dtype != jax.random.key_dtype("threefry2x32"):
+        return jax.random.uniform(key, (), dtype)
+    left, right = jax.random.key_data(key)
+    schedule = left, right, left ^ right ^ 0x1BD11BDA
+    for group in range(1, 6):
+        for distance in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
+            left = left + right
+            right = left ^ (right << distance | right >> 32 - distance)
+        left, right = left + schedule[group % 3], right + schedule[(group + 1) % 3] + group
+    return _computed_once(((left ^ right) >> 9).astype(jnp.int32)).astype(dtype) * 2.0**-23
+
+
+def _computed_once(count: jax.Array) -> jax.Array:
+    """Keeps XLA from repeating a long computation, unvectorised, in each kernel that reads it."""
+    # It never repeats a reduction, whereas some versions ignore `optimization_barrier`.
+    return jnp.max(jnp.stack([count, jnp.int32(0)]))
+
+
+def draw_index(key: jax.Array, probabilities: jax.Array) -> jax.Array:
+    """Draws an index with the given probabilities. One of probability zero is never drawn."""
+    return index_at(draw_uniform(key, probabilities.dtype), probabilities)
+
+
+def index_at(uniform: jax.Array, probabilities: jax.Array) -> jax.Array:
+    """The index whose stretch of [0, 1) holds `uniform`."""
+    # Uniform floats lie on a grid that includes 0. Without the move to the middle of the cell,
+    # the first index would come up once in 2^23 draws, however small its probability.
+    return _search(probabilities, uniform + jnp.finfo(uniform.dtype).epsneg)[0]
+
+
+def _search(weights: jax.Array, target: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The last positive weight that starts at or before `target`, and the distance from there."""
+    if len(weights) > _UNROLLED:
+        blocks = jnp.pad(weights, (0, -len(weights) % _BLOCK)).reshape(-1, _BLOCK)
+        block, rest = _search(sum(blocks.T[1:], start=blocks[:, 0]), target)
+        index, rest = _search(pick(blocks, block), rest)
+        return block * _BLOCK + index, rest
+    index, rest = jnp.int32(0), target
+    for candidate, weight in enumerate(weights):
+        reached = (weight > 0) & (target >= 0)
+        index, rest = jnp.where(reached, candidate, index), jnp.where(reached, target, rest)
+        target = target - weight
+    return _computed_once(index), rest
+
+
+def pick(values: jax.Array, index: jax.Array) -> jax.Array:
+    """`values[index]` for an index known to be in range."""
+    return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def draw_subset(key: jax.Array, inclusion: jax.Array, size: int) -> jax.Array:
+    """A mask of at most `size` entries, each set with its probability in `inclusion`.
+
+    This is systematic sampling: lay the probabilities end to end, and take those hit by a comb
+    with teeth one apart and a uniform offset.
+    """
+    offset = draw_uniform(key, inclusion.dtype)
+    teeth_passed = jnp.minimum(jnp.floor(jnp.cumsum(inclusion) + offset), size)
+    teeth_passed = jax.lax.cummax(jnp.where(inclusion > 0, teeth_passed, 0))
+    return jnp.diff(teeth_passed, prepend=0.0) > 0

@@ -1,0 +1,179 @@
+"""`simulate`: its arguments, and the way from them to a result."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.typing import ArrayLike
+
+from omdjax.domains import Domain
+from omdjax.environments.arguments import as_count, known
+from omdjax.environments.base import Environment
+from omdjax.simulation.bundle import Bundle
+from omdjax.simulation.driver import drive, mesh_for
+from omdjax.simulation.full_information import as_learner
+from omdjax.simulation.learner import Learner
+from omdjax.simulation.match import Match, State
+from omdjax.simulation.result import Result, restore
+
+MOST_ROUNDS = np.iinfo(np.int32).max
+MOST_RECORDED_VALUES = 2**28
+
+
+def simulate(
+    learner: Learner | optax.GradientTransformation,
+    environment: Environment,
+    *,
+    rounds: int,
+    key: jax.Array,
+    runs: int = 1,
+    records: int | Sequence[int] | np.ndarray = 100,
+    resume: Result | None = None,
+    start: ArrayLike | None = None,
+    domain: Domain | None = None,
+    track: Callable[[Any], Any] | None = None,
+    devices: Sequence[Any] | None = None,
+    progress: bool | None = None,
+) -> Result:
+    """Plays independent runs of a learner against an environment, and reports their regret.
+
+    `regret_T = sum_t <l_t, x_t> - min_x sum_t <l_t, x>`, where `l_t` is the round's mean loss if
+    the environment knows it (pseudo-regret), and otherwise the loss that occurred.
+
+    It works under `jax.jit` and `jax.vmap`, and under `jax.grad` with full information. The runs
+    spread over all devices and hosts. A run's random numbers depend only on `key` and its index.
+
+    Args:
+        learner: A bandit, or an optax transformation, which gets the whole loss as its gradient.
+        environment: One from `omdjax.environments`.
+        rounds: How many rounds to play in this call.
+        key: A JAX random key.
+        runs: The number of runs. With `resume`, the default is that result's number.
+        records: How many evenly spaced records to take, at most one a round; or the increasing
+            rounds of this call after which to take them. The last round is always recorded.
+        resume: A result to continue for `rounds` more rounds, with the same learner, environment
+            and key. The runs end as uninterrupted ones would. Only the new records are returned.
+        start: An optimizer's first point. Ours default to their regularizer's minimiser.
+        domain: The fixed points to compare with. Our optimizers default to their own domain. Any
+            other transformation needs `start` and `domain`, and is projected onto the domain.
+        track: A function from one run's learner state to an array, taken at each record.
+        devices: The devices to use; by default all.
+        progress: Whether to show a progress bar. By default one shows on a terminal or in a
+            notebook. None shows under a JAX transformation.
+
+    Returns:
+        A `Result`, with `regret[run, record]` after `rounds[record]` rounds. A run that fails is
+        NaN there and is listed in `failed`.
+
+    Example:
+        >>> import jax, omdjax as omd
+        >>> environment = omd.environments.bernoulli([0.25, 0.75])
+        >>> result = omd.simulate(
+        ...     omd.bandits.tsallis_inf(), environment, rounds=1000, runs=8, key=jax.random.key(0)
+        ... )
+        >>> result.regret.shape, bool(result.regret[:, -1].mean() < 50)
+        ((8, 100), True)
+    """
+    learner = as_learner(learner, start, domain)
+    if not isinstance(environment, Environment):
+        raise TypeError(
+            f"`environment` must come from `omdjax.environments`, but is a "
+            f"{type(environment).__name__}. Wrap an array in `sequence`, a function in `custom`."
+        )
+    if resume is not None and not isinstance(resume, Result):
+        raise TypeError("`resume` must be a result of `simulate`, or `Result.load(path)`.")
+    rounds, runs = as_count("rounds", rounds), as_count("runs", runs)
+    if resume is not None and runs == 1:
+        runs = len(resume.regret)
+    _check_horizon(environment, rounds, resume)
+    stops = _record_rounds(rounds, records, runs)
+
+    match = Match(learner, environment, track)
+    state, benchmark = _begin(Bundle.of(match), _as_key(key), runs)
+    if (extremes := environment.extremes()) is not None:
+        learner.check_losses(extremes)
+    bundle = Bundle.of(dataclasses.replace(match, benchmark=benchmark))
+    if track is not None:
+        _check_memory(_tracked.eval_shape(bundle, state).size, len(stops))
+    if resume is not None:
+        state = _resumed(state, resume)
+
+    gaps = np.diff(stops, prepend=0).astype(np.int32)
+    state, record = drive(bundle, state, gaps, mesh_for(runs, devices), progress)
+    played = state.round - jnp.asarray(rounds - stops, jnp.int32)
+    return Result(record.regret, played, record.failure, record.tracked, state)
+
+
+@functools.partial(jax.jit, static_argnames="runs")
+def _begin(bundle: Bundle, key: jax.Array, runs: int) -> tuple[State, jax.Array | None]:
+    match = bundle.open()
+    return match.begin(key, runs), match.stationary_benchmark()
+
+
+@jax.jit
+def _tracked(bundle: Bundle, state: State) -> jax.Array:
+    return bundle.open().record(state).tracked
+
+
+def _as_key(key: Any) -> jax.Array:
+    if isinstance(key, jax.Array | np.ndarray):
+        typed = jax.random.wrap_key_data(jnp.asarray(key)) if key.dtype == np.uint32 else key
+        if jnp.issubdtype(typed.dtype, jax.dtypes.prng_key) and typed.shape == ():
+            return jnp.asarray(typed)
+    raise TypeError(f"`key` must be one random key, such as `jax.random.key(0)`, but is {key!r}.")
+
+
+def _check_horizon(environment: Environment, rounds: int, resume: Result | None) -> None:
+    earlier = None if resume is None else known(resume.rounds)
+    last = rounds + (0 if earlier is None else int(earlier.max()))
+    if last > MOST_ROUNDS:
+        raise ValueError(f"A run has at most {MOST_ROUNDS} rounds, but `rounds` asks for {last}.")
+    if environment.horizon is not None and environment.horizon < last:
+        raise ValueError(
+            f"The sequence is shorter than `rounds`: it has {environment.horizon} rounds, and the "
+            f"simulation would end at round {last}. Play fewer rounds, or pass more data."
+        )
+
+
+def _record_rounds(rounds: int, records: Any, runs: int) -> np.ndarray:
+    """The rounds of this call after which a record is taken."""
+    if np.ndim(records) == 0:
+        count = min(as_count("records", records), rounds)
+        _check_memory(runs, count)
+        return np.arange(1, count + 1) * rounds // count
+    stops = np.asarray(records)
+    is_valid = stops.ndim == 1 and stops.dtype.kind in "iu"
+    if not (is_valid and np.all(np.diff(stops.astype(int), prepend=0) > 0) and stops[-1] <= rounds):
+        raise ValueError(
+            f"`records` must be a count, or increasing whole numbers from 1 to {rounds}."
+        )
+    _check_memory(runs, len(stops))
+    return np.union1d(stops.astype(int), rounds)
+
+
+def _check_memory(values_per_record: int, records: int) -> None:
+    if values_per_record * records > MOST_RECORDED_VALUES:
+        raise ValueError(
+            f"{records} records of {values_per_record} values each are too large for memory: the "
+            f"limit is {MOST_RECORDED_VALUES} values. Lower `records` or `runs`, or continue in "
+            "parts with `resume`."
+        )
+
+
+def _resumed(fresh: State, resume: Result) -> State:
+    state = restore(fresh, resume.state)
+    seeds = known(fresh.runs.seed), known(state.runs.seed)
+    if seeds[0] is not None and seeds[1] is not None and not np.array_equal(seeds[0], seeds[1]):
+        raise ValueError("`resume` was played with another `key`. Pass the same key as before.")
+    # By way of the host, because the result may lie on other devices than this call uses.
+    return jax.tree.map(
+        lambda leaf: (
+            leaf if isinstance(leaf, jax.core.Tracer) else jnp.asarray(jax.device_get(leaf))
+        ),
+        state,
+    )

@@ -1,0 +1,134 @@
+"""Optax transformations as learners that see the whole loss."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.typing import ArrayLike, DTypeLike
+
+from omdjax.domains import Domain, Simplex
+from omdjax.domains.base import pytree
+from omdjax.environments.base import Losses, dense
+from omdjax.optimizers import Optimizer
+from omdjax.regularizers import euclidean
+from omdjax.simulation.learner import Learner
+
+
+@pytree
+class FullInformation(Learner):
+    """One of our optimizers, with the round's losses as its gradient."""
+
+    optimizer: Optimizer
+    start: jax.Array | None
+    domain: Domain  # of the fixed points that it is compared with
+
+    pulls_arms = False
+    differentiable = True
+
+    @property
+    def shift_invariant(self) -> bool:
+        return isinstance(self.domain, Simplex) and isinstance(self.home, Simplex)
+
+    @property
+    def home(self) -> Domain:
+        """Where the points that it plays lie."""
+        return self.optimizer.domain
+
+    def begin(self, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+        regularizer = self.optimizer.regularizer
+        self._check_shape(shape, dtype, max(regularizer.ndim, self.home.ndim))
+        if self.start is None:
+            return self.optimizer.init(regularizer.inverse_map(jnp.zeros(shape, dtype), self.home))
+        return self.optimizer.init(self.start.astype(dtype))
+
+    def _check_shape(self, shape: tuple[int, ...], dtype: DTypeLike, ndim: int) -> None:
+        if len(shape) != ndim:
+            raise ValueError(
+                f"The learner cannot play this environment: its points are "
+                f"{'vectors' if ndim == 1 else 'matrices'}, and the losses have shape {shape}."
+            )
+        if self.start is not None and self.start.shape != shape:
+            raise ValueError(f"`start` has shape {self.start.shape}, the losses have {shape}.")
+        try:
+            jax.eval_shape(self.least_cost, jax.ShapeDtypeStruct(shape, dtype))
+        except ValueError as error:
+            raise ValueError(
+                f"Regret needs a best fixed point: pass a bounded `domain=` that fits the losses. "
+                f"{error}"
+            ) from error
+
+    def check_losses(self, extremes: np.ndarray) -> None:
+        """Any finite losses will do."""
+
+    def act(self, state: Any, key: jax.Array) -> tuple[jax.Array, Any]:
+        return state.point, state
+
+    def update(self, state: Any, action: jax.Array, loss: jax.Array) -> Any:
+        return self.optimizer.step(loss, state)[1]
+
+    def sees(self, losses: Losses, action: jax.Array) -> jax.Array:
+        return dense(losses)
+
+    def cost(self, losses: Losses, action: jax.Array) -> jax.Array:
+        return jnp.sum(jnp.real(jnp.conj(dense(losses)) * action))
+
+    def least_cost(self, losses: jax.Array) -> jax.Array:
+        return self.domain.linear_minimum(losses)
+
+
+class ProjectedState(NamedTuple):
+    point: jax.Array
+    inner: optax.OptState
+
+
+@pytree
+class Projected(FullInformation):
+    """Any other transformation, kept inside the domain by Euclidean projection."""
+
+    start: jax.Array
+
+    @property
+    def home(self) -> Domain:
+        return self.domain
+
+    def begin(self, shape: tuple[int, ...], dtype: DTypeLike) -> ProjectedState:
+        self._check_shape(shape, dtype, self.domain.ndim)
+        start = self._inside(self.start.astype(dtype))
+        return ProjectedState(start, self.optimizer.init(start))
+
+    def update(self, state: ProjectedState, action: jax.Array, loss: jax.Array) -> ProjectedState:
+        updates, inner = self.optimizer.update(loss, state.inner, state.point)
+        return ProjectedState(self._inside(optax.apply_updates(state.point, updates)), inner)
+
+    def _inside(self, point: jax.Array) -> jax.Array:
+        # A chain that ends in one of our optimizers is inside already, and projecting its rounding
+        # error away would erase its small weights.
+        projection = euclidean().project(point, self.domain)
+        rounding = 8 * jnp.finfo(point.dtype).eps * jnp.max(jnp.abs(projection))
+        return jnp.where(jnp.max(jnp.abs(projection - point)) <= rounding, point, projection)
+
+
+def as_learner(learner: Any, start: ArrayLike | None, domain: Domain | None) -> Learner:
+    """The first argument of `simulate` as a `Learner`."""
+    if isinstance(learner, Learner):
+        if start is not None or domain is not None:
+            raise ValueError("`start` and `domain` are for optimizers. A bandit has its own.")
+        return learner
+    if not isinstance(learner, optax.GradientTransformation):
+        raise TypeError(
+            "`learner` must be a bandit, such as `bandits.exp3()`, or an optax transformation, "
+            f"but is a {type(learner).__name__}."
+        )
+    if domain is not None and not isinstance(domain, Domain):
+        raise TypeError(f"`domain` must be a domain, such as `simplex()`, but is {domain!r}.")
+    point = None if start is None else jnp.asarray(start)
+    if isinstance(learner, Optimizer):
+        return FullInformation(learner, point, learner.domain if domain is None else domain)
+    if point is None or domain is None:
+        raise ValueError(
+            "A plain optax transformation needs `start=`, its first point, and `domain=`, "
+            "the set that it plays on."
+        )
+    return Projected(learner, point, domain)

@@ -1,0 +1,113 @@
+"""What a simulation asks of a learner."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from omdjax.environments.base import Environment, Losses, dense
+from omdjax.environments.sampling import pick
+
+# Data that was normalised in floating point overshoots its bound by this much at most.
+ROUNDING = 1e-5
+
+
+class Learner:
+    """A bandit learner, described for one run. `simulate` maps it over the runs.
+
+    Drive one from your own loop with `init`, `act` and `update`, which are pure functions. To
+    write one that pulls arms, subclass this and define those three; the other methods say how
+    a learner with other actions is scored.
+
+    Attributes:
+        loss_range: The bounds that it assumes on each observed loss.
+
+    Example:
+        >>> import jax, omdjax as omd
+        >>> learner = omd.bandits.exp3()
+        >>> state = learner.init(3)
+        >>> arm, state = learner.act(state, jax.random.key(0))
+        >>> state = learner.update(state, arm, 1.0)
+        >>> bool(learner.probabilities(state)[arm] < 1 / 3)
+        True
+    """
+
+    loss_range = (-math.inf, math.inf)
+    loss_ndim = 1
+    pulls_arms = True
+    differentiable = False
+
+    @property
+    def shift_invariant(self) -> bool:
+        """Whether adding one number to all losses leaves the regret as it is."""
+        return self.pulls_arms
+
+    def init(self, size: int, dtype: DTypeLike = float) -> Any:
+        """The state before the first round, for `size` arms or dimensions."""
+        raise NotImplementedError(f"{type(self).__name__} must define `init`.")
+
+    def act(self, state: Any, key: jax.Array) -> tuple[jax.Array, Any]:
+        """Draws the round's action. Returns it with the state to pass to `update`."""
+        raise NotImplementedError(f"{type(self).__name__} must define `act`.")
+
+    def update(self, state: Any, action: jax.Array, loss: jax.Array) -> Any:
+        """The state after `action` has cost `loss`."""
+        raise NotImplementedError(f"{type(self).__name__} must define `update`.")
+
+    def begin(self, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+        """The first state against losses of this shape. Raises if it cannot play them."""
+        is_real = jnp.issubdtype(dtype, jnp.floating)
+        if shape != shape[:1] * self.loss_ndim or not shape or not is_real:
+            kind = "vectors" if self.loss_ndim == 1 else "square matrices"
+            raise ValueError(
+                f"{type(self).__name__} cannot play this environment: it needs losses that are "
+                f"real {kind}, and these are {np.dtype(dtype)} with shape {shape}."
+            )
+        return self.init(shape[0], dtype)
+
+    def check_losses(self, extremes: np.ndarray) -> None:
+        """Raises if a stack of losses breaks the learner's assumptions."""
+        lower, upper = self.loss_range
+        if extremes.min() < lower - ROUNDING or extremes.max() > upper + ROUNDING:
+            raise ValueError(
+                f"The learner assumes losses in the range [{lower:g}, {upper:g}], but the "
+                f"environment's go from {extremes.min():g} to {extremes.max():g}. "
+                "Rescale or clip them."
+            )
+
+    def feedback(
+        self,
+        environment: Environment,
+        key: jax.Array,
+        round: jax.Array,
+        memory: Any,
+        action: jax.Array,
+    ) -> jax.Array:
+        """Draws only what the learner gets to see of a round's losses."""
+        if self.pulls_arms:
+            return environment.pull(key, round, memory, action)
+        return self.sees(environment.losses(key, round, memory), action)
+
+    def sees(self, losses: Losses, action: jax.Array) -> jax.Array:
+        """What `update` receives of the round's losses."""
+        return self.cost(losses, action)
+
+    def cost(self, losses: Losses, action: jax.Array) -> jax.Array:
+        """What the action loses."""
+        return pick(dense(losses), action)
+
+    def least_cost(self, losses: jax.Array) -> jax.Array:
+        """What the best fixed action loses."""
+        return jnp.min(losses)
+
+    def failure(self, state: Any) -> jax.Array:
+        """The worst failure code of the optimizers inside the state, or 0."""
+        codes = [
+            jnp.max(leaf).astype(jnp.int32)
+            for path, leaf in jax.tree.leaves_with_path(state)
+            if jax.tree_util.GetAttrKey("failure") in path
+        ]
+        return jnp.max(jnp.stack([jnp.int32(0), *codes]))
