@@ -1,6 +1,7 @@
 """Online mirror descent in JAX: write a potential, get an exact optax optimizer."""
 
-from omdjax import bandits, environments, plot, rates, simulation
+from omdjax import bandits, environments, games, plot, portfolios, rates, simulation
+from omdjax.applications import Feasibility, sdp_feasibility, sparsify, sparsify_rank_one
 from omdjax.applications.pca import online_pca, principal_components
 from omdjax.domains import (
     Domain,
@@ -48,6 +49,7 @@ from omdjax.simulation import simulate
 
 __all__ = [
     "Domain",
+    "Feasibility",
     "MirrorProxResult",
     "MirrorState",
     "Optimizer",
@@ -59,6 +61,7 @@ __all__ = [
     "environments",
     "euclidean",
     "ftrl",
+    "games",
     "hedge",
     "hypentropy",
     "hypentropy_update",
@@ -78,13 +81,17 @@ __all__ = [
     "online_pca",
     "p_norm",
     "plot",
+    "portfolios",
     "principal_components",
     "rates",
+    "sdp_feasibility",
     "simplex",
     "simulate",
     "simulation",
     "singular",
     "soft_exploration",
+    "sparsify",
+    "sparsify_rank_one",
     "spectrahedron",
     "spectral",
     "spectral_hypentropy_update",

@@ -1,0 +1,137 @@
+"""Spectral sparsification of a weighted graph."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from scipy.sparse.csgraph import minimum_spanning_tree
+
+from omdjax.applications.sparsification.greedy import (
+    MAX_RANK,
+    check_eps,
+    check_guarantee,
+    choose_weights,
+)
+from omdjax.applications.sparsification.terms import Terms
+
+
+def sparsify(adjacency: Any, eps: float, *, progress: bool = True) -> Any:
+    """Returns a reweighted subgraph whose Laplacian is within a factor `1 + eps` of the graph's.
+
+    With L the graph's Laplacian and L' the result's, `L <= L' <= (1 + eps) L`, so every cut and
+    every effective resistance is kept to that factor, with O(vertices / eps^2) edges. The choice
+    is deterministic, and the guarantee is checked in float64 on the weights as returned. The work
+    runs on the host, in time cubic in the number of vertices, and cannot be traced.
+
+    Args:
+        adjacency: A symmetric matrix of non-negative weights on at most 4,096 vertices: a NumPy,
+            JAX or SciPy sparse array, or nested lists. The graph need not be connected.
+            Self-loops play no part in a Laplacian, and are dropped.
+        eps: The accuracy, a positive number. A larger one keeps fewer edges.
+        progress: Whether to show a progress bar on a terminal or in a notebook.
+
+    Returns:
+        The subgraph's adjacency matrix, of the same kind and sparse format as `adjacency`.
+        Floating weights keep their dtype, widened to at least float32.
+
+    Raises:
+        ValueError: If the matrix is not square, is too large, is asymmetric or has a negative or
+            non-finite weight, or if `eps` is not positive.
+        TypeError: If the weights are not real numbers.
+
+    Example:
+        >>> import numpy as np, omdjax as omd
+        >>> complete = 1 - np.eye(40)
+        >>> subgraph = omd.sparsify(complete, eps=2.0)
+        >>> bool(np.count_nonzero(subgraph) < np.count_nonzero(complete) / 3)
+        True
+
+    Reference:
+        Allen-Zhu, Liao and Orecchia, Spectral Sparsification and Regret Minimization Beyond Matrix
+        Multiplicative Updates, 2015. https://arxiv.org/abs/1506.04838
+    """
+    eps = check_eps(eps)
+    matrix = adjacency if scipy.sparse.issparse(adjacency) else np.asarray(adjacency)
+    edges = _read_edges(matrix)
+    terms = Terms(_edge_vectors(edges))
+    dtype = _result_dtype(adjacency, matrix.dtype)
+    with np.errstate(over="ignore"):  # reported by the check
+        weights = (edges.data * choose_weights(terms, eps, progress)).astype(dtype)
+    check_guarantee(terms, weights / edges.data, eps)
+
+    upper = scipy.sparse.csr_array((weights, edges.coords), shape=edges.shape)
+    subgraph = upper + upper.T
+    if scipy.sparse.issparse(adjacency):
+        return type(adjacency)(subgraph)
+    if isinstance(adjacency, jax.Array):
+        return jnp.asarray(subgraph.toarray())
+    return subgraph.toarray()
+
+
+def _result_dtype(adjacency: Any, dtype: np.dtype) -> np.dtype:
+    """Returns the floating dtype of the new weights."""
+    if jnp.issubdtype(dtype, jnp.floating):
+        return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
+    return jnp.result_type(float) if isinstance(adjacency, jax.Array) else np.dtype(np.float64)
+
+
+def _read_edges(matrix: Any) -> scipy.sparse.coo_array:
+    """Checks an adjacency matrix, and returns its strict upper triangle in float64."""
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"adjacency must be a square matrix, got shape {matrix.shape}.")
+    if matrix.shape[0] > MAX_RANK:
+        raise ValueError(
+            f"adjacency is too large: it has {matrix.shape[0]:,} vertices and the limit is "
+            f"{MAX_RANK:,}, since time grows with their cube. Split the graph's edges into parts "
+            "on fewer vertices, sparsify each and add the results."
+        )
+    if not np.can_cast(matrix.dtype, np.float64, "same_kind"):
+        raise TypeError(f"adjacency must hold real weights, got dtype {matrix.dtype}.")
+    weights = scipy.sparse.csr_array(matrix.astype(np.float64))
+    if not np.all(np.isfinite(weights.data)):
+        raise ValueError("adjacency must be finite, but has a NaN or infinite weight.")
+    if np.any(weights.data < 0):
+        raise ValueError(
+            f"adjacency has a negative weight, {weights.data.min():g}. Pass non-negative edge "
+            "weights, not the Laplacian."
+        )
+    # A kernel matrix computed in floating point is symmetric only up to rounding.
+    rounding = 64 * float(np.finfo(_result_dtype(matrix, matrix.dtype)).eps)
+    if np.any((abs(weights - weights.T) - rounding * weights).data > 0):
+        raise ValueError(
+            "adjacency must be symmetric. For a directed graph, pass adjacency + adjacency.T."
+        )
+    edges = scipy.sparse.triu(weights, k=1, format="coo")
+    edges.eliminate_zeros()
+    return edges
+
+
+def _edge_vectors(edges: scipy.sparse.coo_array) -> scipy.sparse.csr_array:
+    """Returns the weighted edge vectors in a basis where their sum is well conditioned.
+
+    A Laplacian loses its light edges to rounding when heavy ones share their vertices. So join
+    clusters of vertices along the heaviest edges first, as Kruskal does, and at each join take as
+    a basis vector the smaller cluster's indicator over the root of the joining weight. No edge
+    that leaves that cluster is heavier, so all entries are at most 1 whatever the weights, and a
+    vertex is in at most log2(vertices) such clusters, so the vectors stay sparse.
+    """
+    vertices = edges.shape[0]
+    heaviest_first = np.argsort(-edges.data, kind="stable")
+    ranks = np.argsort(heaviest_first) + 1.0
+    forest = minimum_spanning_tree(scipy.sparse.csr_array((ranks, edges.coords), edges.shape))
+    joins = heaviest_first[np.sort(forest.data).astype(int) - 1]
+
+    cluster = np.arange(vertices)
+    indicators = np.zeros((vertices, len(joins)), np.int8)
+    for column, edge in enumerate(joins):
+        sides = [np.flatnonzero(cluster == cluster[ends[edge]]) for ends in edges.coords]
+        smaller, larger = sorted(sides, key=len)
+        indicators[smaller, column] = 1
+        cluster[smaller] = cluster[larger[0]]
+
+    membership = scipy.sparse.csr_array(indicators)
+    crossings = membership[edges.row] - membership[edges.col]
+    roots = np.sqrt(edges.data)
+    return scipy.sparse.csr_array(crossings * roots[:, None] / roots[joins])

@@ -1,0 +1,187 @@
+"""Two-player zero-sum matrix games."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from omdjax.domains import Domain, simplex
+from omdjax.environments.arguments import as_count
+from omdjax.games.play import (
+    as_payoff,
+    as_starts,
+    check_players,
+    first_states,
+    normalize,
+    repeat,
+    seat,
+)
+from omdjax.optimizers import Optimizer, hedge
+from omdjax.simulation.bundle import Bundle
+from omdjax.solvers.compensated import Sum
+from omdjax.solvers.floats import matmul
+
+
+class Solution(NamedTuple):
+    """An approximate equilibrium of a zero-sum game.
+
+    Attributes:
+        row: The row player's average strategy, `[rows]`.
+        column: The column player's average strategy, `[columns]`.
+        gap: Their duality gap. Neither player can gain more than this by deviating.
+        value: What they pay the row player. It is within `gap` of the game's value.
+        last_row: The row player's strategy after the last round, `[rows]`.
+        last_column: The column player's strategy after the last round, `[columns]`.
+        rounds: The rounds at which the gap was recorded, `[records]`, ending with the last.
+        gaps: The gap of the averages after those rounds, `[records]`.
+    """
+
+    row: jax.Array
+    column: jax.Array
+    gap: jax.Array
+    value: jax.Array
+    last_row: jax.Array
+    last_column: jax.Array
+    rounds: jax.Array
+    gaps: jax.Array
+
+
+def solve(
+    payoff: ArrayLike,
+    optimizer: Optimizer | Sequence[Optimizer] | None = None,
+    *,
+    rounds: int,
+    records: int = 100,
+    start: Sequence[ArrayLike] | None = None,
+) -> Solution:
+    """Solves `max_x min_y x' A y` over mixed strategies by simultaneous self-play.
+
+    The duality gap of the average strategies is the sum of the players' regrets over `rounds`.
+    By default both play optimistic Hedge at a rate read from the payoffs, for which
+
+        gap <= (max A - min A) * (log(rows * columns) + 2) / rounds
+
+    at any scale of payoffs. It works under `jit`, `vmap` and `grad`, and its memory does not grow
+    with `rounds`.
+
+    Args:
+        payoff: The matrix A of what the column player pays the row player, `[rows, columns]`.
+        optimizer: An optimizer on a simplex for both players, or a pair with one for each. It
+            sees the payoffs unscaled. With `magnet=a` and entropy, the last strategies converge
+            to the logit equilibrium of precision `1 / a`.
+        rounds: How many rounds to play.
+        records: The most rounds at which to record the gap.
+        start: The pair of first strategies; by default the regularizer's minimiser, which is
+            uniform for all built-ins.
+
+    Returns:
+        A `Solution`.
+
+    Example:
+        >>> import omdjax as omd
+        >>> solution = omd.games.solve([[2, -1], [-1, 1]], rounds=2000)
+        >>> [round(float(p), 2) for p in solution.row], bool(solution.gap < 1e-3)
+        ([0.4, 0.6], True)
+
+    Reference:
+        Rakhlin and Sridharan, Optimization, Learning, and Games with Predictable Sequences, 2013.
+        https://arxiv.org/abs/1311.1869
+    """
+    payoff = as_payoff("payoff", payoff, 2)
+    solution, states = _solve(
+        payoff,
+        Bundle.of(None if optimizer is None else seat(optimizer, 2)),
+        as_starts(start, payoff.shape),
+        as_count("rounds", rounds),
+        as_count("records", records),
+    )
+    check_players(states)
+    return solution
+
+
+def duality_gap(payoff: ArrayLike, row: ArrayLike, column: ArrayLike) -> jax.Array:
+    """Returns `max_i (A y)_i - min_j (x' A)_j`, which is zero exactly at an equilibrium.
+
+    Args:
+        payoff: The row player's payoffs A, `[rows, columns]`.
+        row: The row player's mixed strategy x, `[rows]`.
+        column: The column player's mixed strategy y, `[columns]`.
+
+    Returns:
+        What the two players together could gain by switching to best responses.
+
+    Example:
+        >>> import omdjax as omd
+        >>> float(omd.games.duality_gap([[1, -1], [-1, 1]], [1, 0], [0.5, 0.5]))
+        1.0
+    """
+    payoff = as_payoff("payoff", payoff, 2)
+    strategies = [jnp.asarray(strategy, payoff.dtype) for strategy in (row, column)]
+    if [strategy.shape for strategy in strategies] != [(size,) for size in payoff.shape]:
+        raise ValueError(f"`row` and `column` must be vectors of sizes {payoff.shape}.")
+    return _gap(payoff, strategies, [simplex(), simplex()])
+
+
+def _losses(payoff: jax.Array, row: jax.Array, column: jax.Array) -> list[jax.Array]:
+    """Returns the loss of each action of each player against the other's strategy."""
+    return [-matmul(payoff, column), matmul(row, payoff)]
+
+
+def _gap(payoff: jax.Array, strategies: list[jax.Array], domains: list[Domain]) -> jax.Array:
+    # A constant in the payoffs cancels, but would first swamp the gap with rounding.
+    unit_payoff, _, scale = normalize(payoff)
+    losses = _losses(unit_payoff, *strategies)
+    regrets = [
+        matmul(loss, strategy) - domain.linear_minimum(loss)
+        for loss, strategy, domain in zip(losses, strategies, domains, strict=True)
+    ]
+    return scale * (regrets[0] + regrets[1])
+
+
+def _unit_coupling(payoff: jax.Array) -> jax.Array:
+    """Scales payoffs so that moving by d in l1 moves the opponent's losses by at most d.
+
+    Optimistic Hedge is then stable at the rate 1/2. A payoff that depends on one player's action
+    alone couples nobody, so this can allow longer steps than the range of the payoffs would.
+    """
+    payoff, _, _ = normalize(payoff)
+    interaction = (
+        payoff - (payoff.max(axis=0, keepdims=True) + payoff.min(axis=0, keepdims=True)) / 2
+    )
+    coupling = jnp.ptp(interaction, axis=1).max() / 2
+    return payoff / jnp.maximum(coupling, 1 / 64)
+
+
+@functools.partial(jax.jit, static_argnames=("rounds", "records"))
+def _solve(
+    payoff: jax.Array, players: Bundle, start: list[jax.Array] | None, rounds: int, records: int
+) -> tuple[Solution, list[Any]]:
+    optimizers, seen = players.open(), payoff
+    if optimizers is None:
+        optimizers, seen = seat(hedge(0.5, optimistic=True), 2), _unit_coupling(payoff)
+
+    def play_round(carry: tuple[list[Any], list[Sum]]) -> tuple[list[Any], list[Sum]]:
+        states, sums = carry
+        points = [state.point for state in states]
+        steps = zip(optimizers, _losses(seen, *points), states, strict=True)
+        return (
+            [optimizer.step(loss, state)[1] for optimizer, loss, state in steps],
+            [total.add(point) for total, point in zip(sums, points, strict=True)],
+        )
+
+    def averages(sums: list[Sum], played: ArrayLike) -> list[jax.Array]:
+        return [each.total / jnp.asarray(played, payoff.dtype) for each in sums]
+
+    def gap_so_far(carry: tuple[list[Any], list[Sum]], played: jax.Array) -> jax.Array:
+        return _gap(payoff, averages(carry[1], played), [each.domain for each in optimizers])
+
+    states = first_states(optimizers, start, payoff.shape, payoff.dtype)
+    carry = states, [Sum.zeros_like(state.point) for state in states]
+    (states, sums), recorded, gaps = repeat(play_round, gap_so_far, carry, rounds, records)
+    row, column = averages(sums, rounds)
+    value = matmul(matmul(row, payoff), column)
+    last_row, last_column = (state.point for state in states)
+    return Solution(row, column, gaps[-1], value, last_row, last_column, recorded, gaps), states

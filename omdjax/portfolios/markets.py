@@ -1,0 +1,147 @@
+"""What a strategy earns on a market, and what was best in hindsight."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.typing import ArrayLike
+
+from omdjax.domains import simplex
+from omdjax.environments.arguments import as_losses, known
+from omdjax.optimizers import Optimizer, check
+from omdjax.regularizers import Regularizer
+from omdjax.simulation.bundle import Bundle
+from omdjax.solvers.arguments import is_concrete
+from omdjax.solvers.floats import matmul
+
+
+class Backtest(NamedTuple):
+    """The record of a strategy on a market, from a wealth of one and without costs.
+
+    Attributes:
+        wealth: The final wealth.
+        log_wealth: The logarithm of wealth after each day, `[days]`.
+        portfolios: The portfolio held on each day, `[days, assets]`.
+    """
+
+    wealth: jax.Array
+    log_wealth: jax.Array
+    portfolios: jax.Array
+
+
+def backtest(optimizer: optax.GradientTransformation, relatives: ArrayLike) -> Backtest:
+    """Trades a market with an optimizer, from the uniform portfolio.
+
+    It works under `jit`, `vmap` and `grad`.
+
+    Args:
+        optimizer: Any optax transformation that keeps its parameters on the simplex.
+        relatives: The non-negative price relatives, `[days, assets]`.
+
+    Returns:
+        A `Backtest`.
+
+    Example:
+        >>> import omdjax as omd
+        >>> optimizer = omd.mirror_descent(0.0, omd.log_barrier(), omd.simplex())
+        >>> round(float(omd.portfolios.backtest(optimizer, [[1.0, 2.0], [1.0, 0.5]]).wealth), 3)
+        1.125
+    """
+    result, state = _backtest(Bundle.of(optimizer), _as_relatives(relatives))
+    if is_concrete(result) and jnp.isnan(result.wealth):
+        if isinstance(optimizer, Optimizer):
+            check(state)
+        raise ValueError(
+            f"The wealth is undefined from day {jnp.isnan(result.log_wealth).argmax()}: the "
+            "portfolio lost everything, or the optimizer failed or left the simplex."
+        )
+    return result
+
+
+@jax.jit
+def _backtest(bundle: Bundle, relatives: jax.Array) -> tuple[Backtest, optax.OptState]:
+    optimizer = bundle.open()
+
+    def trade(carry: tuple[jax.Array, Any], day: jax.Array) -> tuple[Any, jax.Array]:
+        portfolio, state = carry
+        gradient = -day / jnp.sum(portfolio * day)
+        if isinstance(optimizer, Optimizer):
+            return optimizer.step(gradient, state), portfolio
+        updates, state = optimizer.update(gradient, state, portfolio)
+        return (optax.apply_updates(portfolio, updates), state), portfolio
+
+    uniform = jnp.full_like(relatives[0], 1 / relatives.shape[1])
+    (_, state), portfolios = jax.lax.scan(trade, (uniform, optimizer.init(uniform)), relatives)
+    log_wealth = jnp.cumsum(_log_returns(portfolios, relatives))
+    return Backtest(jnp.exp(log_wealth[-1]), log_wealth, portfolios), state
+
+
+class Rebalanced(NamedTuple):
+    """A portfolio that is restored every day, and what it earns from a wealth of one.
+
+    Attributes:
+        wealth: The final wealth.
+        log_wealth: The logarithm of wealth after each day, `[days]`.
+        portfolio: The portfolio, `[assets]`.
+    """
+
+    wealth: jax.Array
+    log_wealth: jax.Array
+    portfolio: jax.Array
+
+
+def best_rebalanced(relatives: ArrayLike) -> Rebalanced:
+    """Finds the best constant rebalanced portfolio in hindsight, the benchmark for regret.
+
+    It maximises `sum_t log <b, x_t>` over the simplex. It works under `jit`, `vmap` and `grad`.
+
+    Args:
+        relatives: The non-negative price relatives, `[days, assets]`.
+
+    Returns:
+        A `Rebalanced`.
+
+    Example:
+        >>> import omdjax as omd
+        >>> best = omd.portfolios.best_rebalanced([[1.0, 2.0], [1.0, 0.5]])
+        >>> round(float(best.portfolio[0]), 3), round(float(best.wealth), 3)
+        (0.5, 1.125)
+
+    Reference:
+        Cover, Universal Portfolios, 1991. https://doi.org/10.1111/j.1467-9965.1991.tb00002.x
+    """
+    return _best_rebalanced(_as_relatives(relatives))
+
+
+@jax.jit
+def _best_rebalanced(relatives: jax.Array) -> Rebalanced:
+    # Returns above the day's mean have the same best portfolio, and keep float32's digits.
+    excess = relatives / relatives.mean(axis=1, keepdims=True) - 1
+    # The ridge picks one answer where there are many, as with twin assets. It costs the wealth no
+    # more than rounding does.
+    ridge = 8 * jnp.finfo(relatives.dtype).eps * (1 + jnp.sum(excess**2) / excess.shape[1])
+    loss = Regularizer(lambda b: ridge * matmul(b, b) - jnp.sum(jnp.log1p(matmul(excess, b))))
+    portfolio = loss.inverse_map(jnp.zeros_like(relatives[0]), simplex())
+    log_wealth = jnp.cumsum(_log_returns(portfolio[None], relatives))
+    return Rebalanced(jnp.exp(log_wealth[-1]), log_wealth, portfolio)
+
+
+def _log_returns(portfolios: jax.Array, relatives: jax.Array) -> jax.Array:
+    growth = jnp.sum(portfolios * relatives, axis=1)
+    # Near 1, the rounding of a portfolio's total would compound over the days.
+    gain = jnp.sum(portfolios * (relatives - 1), axis=1)
+    return jnp.where(growth < 0.5, jnp.log(growth), jnp.log1p(jnp.maximum(gain, -0.75)))
+
+
+def _as_relatives(values: ArrayLike) -> jax.Array:
+    relatives = as_losses("relatives", values, 2)
+    if jnp.iscomplexobj(relatives):
+        raise TypeError(f"`relatives` must be real, but has dtype {relatives.dtype}.")
+    entries = known(relatives)
+    if entries is not None and (entries.min() < 0 or not entries.any(axis=1).all()):
+        raise ValueError(
+            "`relatives` must be non-negative, with a positive entry on each day. Pass each price "
+            "over the one before, not returns."
+        )
+    return relatives
