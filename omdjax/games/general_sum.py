@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,15 +10,15 @@ from jax.typing import ArrayLike
 
 from omdjax.environments.arguments import as_count
 from omdjax.games.play import (
+    Players,
     as_payoff,
     as_starts,
-    check_players,
-    first_states,
     normalize,
     repeat,
+    report_failure,
     seat,
 )
-from omdjax.optimizers import Optimizer, hedge
+from omdjax.optimizers import MirrorState, Optimizer, hedge
 from omdjax.simulation.bundle import Bundle
 from omdjax.solvers.compensated import Sum
 
@@ -43,11 +43,11 @@ class SelfPlay(NamedTuple):
     regrets: jax.Array
 
 
-class _Player(NamedTuple):
-    state: Any  # of its optimizer
-    strategies: Sum
-    payoff: Sum
+class _Record(NamedTuple):
+    states: list[MirrorState]
+    strategies: Sum  # over all players' actions
     advantages: Sum  # of each action over the strategy played
+    payoffs: Sum
 
 
 def self_play(
@@ -98,8 +98,7 @@ def self_play(
         as_count("rounds", rounds),
         as_count("records", records),
     )
-    check_players(states)
-    return result
+    return report_failure(result, states)
 
 
 def _action_values(table: jax.Array, strategies: list[jax.Array], player: int) -> jax.Array:
@@ -113,7 +112,7 @@ def _action_values(table: jax.Array, strategies: list[jax.Array], player: int) -
 @functools.partial(jax.jit, static_argnames=("rounds", "records"))
 def _self_play(
     payoffs: jax.Array, seats: Bundle, start: list[jax.Array] | None, rounds: int, records: int
-) -> tuple[SelfPlay, list[Any]]:
+) -> tuple[SelfPlay, list[MirrorState]]:
     optimizers, tables = seats.open(), payoffs
     offsets, scales = jnp.zeros(len(payoffs), payoffs.dtype), jnp.ones(len(payoffs), payoffs.dtype)
     if optimizers is None:
@@ -121,37 +120,35 @@ def _self_play(
         optimizers = seat(hedge(rate, optimistic=True), len(payoffs))
         tables, offsets, scales = jax.vmap(normalize)(payoffs)
 
-    def play_round(players: list[_Player]) -> list[_Player]:
-        points = [player.state.point for player in players]
+    players = Players(optimizers, payoffs.shape[1:])
 
-        def respond(index: int, player: _Player) -> _Player:
-            values = _action_values(tables[index], points, index)
-            earned = jnp.sum(values * points[index])
-            return _Player(
-                optimizers[index].step(-values, player.state)[1],
-                player.strategies.add(points[index]),
-                player.payoff.add(earned),
-                player.advantages.add(values - earned),
-            )
+    def play_round(record: _Record) -> _Record:
+        joined = players.joined(record.states)
+        points = players.split(joined)
+        values = [_action_values(table, points, player) for player, table in enumerate(tables)]
+        earned = [jnp.sum(value * point) for value, point in zip(values, points, strict=True)]
+        advantages = [value - own for value, own in zip(values, earned, strict=True)]
+        return _Record(
+            players.step([-value for value in values], record.states),
+            record.strategies.add(joined),
+            record.advantages.add(jnp.concatenate(advantages)),
+            record.payoffs.add(jnp.stack(earned)),
+        )
 
-        return [respond(index, player) for index, player in enumerate(players)]
+    def regret_so_far(record: _Record, _: jax.Array) -> jax.Array:
+        pairs = zip(players.domains, players.split(record.advantages.total), strict=True)
+        return -scales * jnp.stack([domain.linear_minimum(-gains) for domain, gains in pairs])
 
-    def regret_so_far(players: list[_Player], _: jax.Array) -> jax.Array:
-        pairs = zip(optimizers, players, strict=True)
-        least = [each.domain.linear_minimum(-player.advantages.total) for each, player in pairs]
-        return -scales * jnp.stack(least)
-
-    players = [
-        _Player(state, *map(Sum.zeros_like, (state.point, state.point[0], state.point)))
-        for state in first_states(optimizers, start, payoffs.shape[1:], payoffs.dtype)
-    ]
-    players, recorded, regrets = repeat(play_round, regret_so_far, players, rounds, records)
+    states = players.init(start, payoffs.dtype)
+    nothing = Sum.zeros_like(players.joined(states))
+    record = _Record(states, nothing, nothing, Sum.zeros_like(scales))
+    record, recorded, regrets = repeat(play_round, regret_so_far, record, rounds, records)
     result = SelfPlay(
-        strategies=tuple(player.strategies.total / rounds for player in players),
-        last_strategies=tuple(player.state.point for player in players),
-        payoffs=offsets + scales * jnp.stack([player.payoff.total / rounds for player in players]),
+        strategies=tuple(players.split(record.strategies.total / rounds)),
+        last_strategies=tuple(players.split(players.joined(record.states))),
+        payoffs=offsets + scales * (record.payoffs.total / rounds),
         regret=regrets[-1],
         rounds=recorded,
         regrets=regrets,
     )
-    return result, [player.state for player in players]
+    return result, record.states

@@ -10,9 +10,12 @@ from jax.typing import ArrayLike, DTypeLike
 
 from omdjax.domains import Simplex
 from omdjax.environments.arguments import as_losses, known
-from omdjax.optimizers import Optimizer, check
+from omdjax.optimizers import MirrorState, Optimizer, check
+from omdjax.solvers.arguments import is_concrete
+from omdjax.solvers.failure import spoil
 
 Carry = TypeVar("Carry")
+Result = TypeVar("Result")
 
 
 def as_payoff(name: str, values: Any, ndim: int) -> jax.Array:
@@ -59,29 +62,61 @@ def as_starts(start: Sequence[ArrayLike] | None, shape: tuple[int, ...]) -> list
     return points
 
 
-def first_states(
-    optimizers: Sequence[Optimizer],
-    start: Sequence[jax.Array] | None,
-    shape: tuple[int, ...],
-    dtype: DTypeLike,
-) -> list[Any]:
-    """Starts each player at the given point made feasible, or at its regularizer's minimiser."""
-    states = []
-    for player, (optimizer, actions) in enumerate(zip(optimizers, shape, strict=True)):
-        regularizer, domain = optimizer.regularizer, optimizer.domain
+class Players:
+    """The players' optimizers, stepped together.
+
+    A round of a small game costs by the number of operations more than by their size, so players
+    with the same optimizer and as many actions share one batched step. `states` is therefore a
+    list with either one state for each player or one for all.
+    """
+
+    def __init__(self, optimizers: Sequence[Optimizer], shape: tuple[int, ...]) -> None:
+        self.domains = [optimizer.domain for optimizer in optimizers]
+        self._optimizers, self._shape = optimizers, shape
+        # An optimizer's `update` stands for it, since tracing may rebuild the tuple around it.
+        self._alike = len({each.update for each in optimizers}) == len(set(shape)) == 1
+
+    def _group(self, vectors: Sequence[jax.Array]) -> list[tuple[Optimizer, jax.Array]]:
+        if self._alike:
+            return [(self._optimizers[0], jnp.stack(vectors))]
+        return list(zip(self._optimizers, vectors, strict=True))
+
+    def init(self, start: Sequence[jax.Array] | None, dtype: DTypeLike) -> list[MirrorState]:
+        """Starts from the given points made feasible, or from the regularizers' minimisers."""
         if start is None:
-            point = regularizer.inverse_map(jnp.zeros(actions, dtype), domain)
-        else:
-            point = regularizer.project(start[player].astype(dtype), domain)
-        states.append(optimizer.init(point))
-    return states
+            return [
+                each.init(each.regularizer.inverse_map(zeros, each.domain))
+                for each, zeros in self._group([jnp.zeros(size, dtype) for size in self._shape])
+            ]
+        return [
+            each.init(each.regularizer.project(point, each.domain))
+            for each, point in self._group([point.astype(dtype) for point in start])
+        ]
+
+    def step(self, losses: Sequence[jax.Array], states: list[MirrorState]) -> list[MirrorState]:
+        """Returns the states after each player has learned from its losses."""
+        pairs = zip(self._group(losses), states, strict=True)
+        return [optimizer.step(loss, state)[1] for (optimizer, loss), state in pairs]
+
+    def joined(self, states: list[MirrorState]) -> jax.Array:
+        """Returns all current strategies end to end."""
+        return jnp.concatenate([state.point.ravel() for state in states])
+
+    def split(self, joined: jax.Array) -> list[jax.Array]:
+        """Cuts a vector over all actions into one for each player."""
+        return jnp.split(joined, np.cumsum(self._shape)[:-1])
 
 
-def check_players(states: Sequence[Any]) -> None:
-    """Raises if a player's step has failed. Under a trace, the result is NaN instead."""
-    for state in states:
-        if known(state.failure) is not None:
-            check(state)
+def report_failure(result: Result, states: list[MirrorState]) -> Result:
+    """Raises if a player's step has failed. Under a trace, makes the result NaN instead."""
+    if is_concrete(states):
+        check(states)
+        return result
+    failure = jnp.max(jnp.concatenate([state.failure.ravel() for state in states]))
+    return jax.tree.map(
+        lambda leaf: spoil(leaf, failure) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf,
+        result,
+    )
 
 
 def repeat(

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,15 +11,15 @@ from jax.typing import ArrayLike
 from omdjax.domains import Domain, simplex
 from omdjax.environments.arguments import as_count
 from omdjax.games.play import (
+    Players,
     as_payoff,
     as_starts,
-    check_players,
-    first_states,
     normalize,
     repeat,
+    report_failure,
     seat,
 )
-from omdjax.optimizers import Optimizer, hedge
+from omdjax.optimizers import MirrorState, Optimizer, hedge
 from omdjax.simulation.bundle import Bundle
 from omdjax.solvers.compensated import Sum
 from omdjax.solvers.floats import matmul
@@ -98,8 +98,7 @@ def solve(
         as_count("rounds", rounds),
         as_count("records", records),
     )
-    check_players(states)
-    return solution
+    return report_failure(solution, states)
 
 
 def duality_gap(payoff: ArrayLike, row: ArrayLike, column: ArrayLike) -> jax.Array:
@@ -157,31 +156,26 @@ def _unit_coupling(payoff: jax.Array) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnames=("rounds", "records"))
 def _solve(
-    payoff: jax.Array, players: Bundle, start: list[jax.Array] | None, rounds: int, records: int
-) -> tuple[Solution, list[Any]]:
-    optimizers, seen = players.open(), payoff
+    payoff: jax.Array, seats: Bundle, start: list[jax.Array] | None, rounds: int, records: int
+) -> tuple[Solution, list[MirrorState]]:
+    optimizers, seen = seats.open(), payoff
     if optimizers is None:
         optimizers, seen = seat(hedge(0.5, optimistic=True), 2), _unit_coupling(payoff)
+    players = Players(optimizers, payoff.shape)
 
-    def play_round(carry: tuple[list[Any], list[Sum]]) -> tuple[list[Any], list[Sum]]:
-        states, sums = carry
-        points = [state.point for state in states]
-        steps = zip(optimizers, _losses(seen, *points), states, strict=True)
-        return (
-            [optimizer.step(loss, state)[1] for optimizer, loss, state in steps],
-            [total.add(point) for total, point in zip(sums, points, strict=True)],
-        )
+    def play_round(carry: tuple[list[MirrorState], Sum]) -> tuple[list[MirrorState], Sum]:
+        states, strategies = carry
+        joined = players.joined(states)
+        return players.step(_losses(seen, *players.split(joined)), states), strategies.add(joined)
 
-    def averages(sums: list[Sum], played: ArrayLike) -> list[jax.Array]:
-        return [each.total / jnp.asarray(played, payoff.dtype) for each in sums]
+    def gap_so_far(carry: tuple[list[MirrorState], Sum], played: jax.Array) -> jax.Array:
+        averages = players.split(carry[1].total / played.astype(payoff.dtype))
+        return _gap(payoff, averages, players.domains)
 
-    def gap_so_far(carry: tuple[list[Any], list[Sum]], played: jax.Array) -> jax.Array:
-        return _gap(payoff, averages(carry[1], played), [each.domain for each in optimizers])
-
-    states = first_states(optimizers, start, payoff.shape, payoff.dtype)
-    carry = states, [Sum.zeros_like(state.point) for state in states]
-    (states, sums), recorded, gaps = repeat(play_round, gap_so_far, carry, rounds, records)
-    row, column = averages(sums, rounds)
+    states = players.init(start, payoff.dtype)
+    carry = states, Sum.zeros_like(players.joined(states))
+    (states, strategies), recorded, gaps = repeat(play_round, gap_so_far, carry, rounds, records)
+    row, column = players.split(strategies.total / rounds)
     value = matmul(matmul(row, payoff), column)
-    last_row, last_column = (state.point for state in states)
+    last_row, last_column = players.split(players.joined(states))
     return Solution(row, column, gaps[-1], value, last_row, last_column, recorded, gaps), states

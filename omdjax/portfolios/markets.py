@@ -73,7 +73,8 @@ def _backtest(bundle: Bundle, relatives: jax.Array) -> tuple[Backtest, optax.Opt
 
     uniform = jnp.full_like(relatives[0], 1 / relatives.shape[1])
     (_, state), portfolios = jax.lax.scan(trade, (uniform, optimizer.init(uniform)), relatives)
-    log_wealth = jnp.cumsum(_log_returns(portfolios, relatives))
+    is_portfolio = (portfolios.min(axis=1) > -1e-3) & (jnp.abs(portfolios.sum(axis=1) - 1) < 1e-3)
+    log_wealth = jnp.cumsum(jnp.where(is_portfolio, _log_returns(portfolios, relatives), jnp.nan))
     return Backtest(jnp.exp(log_wealth[-1]), log_wealth, portfolios), state
 
 
@@ -111,18 +112,34 @@ def best_rebalanced(relatives: ArrayLike) -> Rebalanced:
     Reference:
         Cover, Universal Portfolios, 1991. https://doi.org/10.1111/j.1467-9965.1991.tb00002.x
     """
-    return _best_rebalanced(_as_relatives(relatives))
+    best = _best_rebalanced(_as_relatives(relatives))
+    if is_concrete(best) and jnp.isnan(best.wealth):
+        raise ValueError("The search for the best portfolio did not converge. Enable float64.")
+    return best
 
 
 @jax.jit
 def _best_rebalanced(relatives: jax.Array) -> Rebalanced:
     # Returns above the day's mean have the same best portfolio, and keep float32's digits.
     excess = relatives / relatives.mean(axis=1, keepdims=True) - 1
+    days, assets = relatives.shape
+    curvature = jnp.sum(excess**2) / assets
     # The ridge picks one answer where there are many, as with twin assets. It costs the wealth no
     # more than rounding does.
-    ridge = 8 * jnp.finfo(relatives.dtype).eps * (1 + jnp.sum(excess**2) / excess.shape[1])
-    loss = Regularizer(lambda b: ridge * matmul(b, b) - jnp.sum(jnp.log1p(matmul(excess, b))))
-    portfolio = loss.inverse_map(jnp.zeros_like(relatives[0]), simplex())
+    ridge = 8 * jnp.finfo(relatives.dtype).eps * (1 + curvature)
+
+    def loss(portfolio: jax.Array) -> jax.Array:
+        # The best portfolio keeps 1 / days of each day's best relative, so the logarithm can be
+        # continued as a parabola below that, and Newton's method never meets its pole.
+        gain = matmul(excess, portfolio)
+        above = jnp.maximum(gain, 0.5 / days - 1)
+        below = (gain - above) / (1 + above)
+        log_growth = jnp.sum(jnp.log1p(above) + below - below**2 / 2)
+        # Constant on the simplex, but the loss has no other curvature across it.
+        across = curvature * portfolio.sum() ** 2 / 2
+        return across + ridge * jnp.sum(portfolio**2) - log_growth
+
+    portfolio = Regularizer(loss).inverse_map(jnp.zeros_like(relatives[0]), simplex())
     log_wealth = jnp.cumsum(_log_returns(portfolio[None], relatives))
     return Rebalanced(jnp.exp(log_wealth[-1]), log_wealth, portfolio)
 

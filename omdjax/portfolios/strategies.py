@@ -54,7 +54,7 @@ class NewtonState(NamedTuple):
         failure: A lasting code for each portfolio, zero unless a step has failed, `[..., 1]`.
     """
 
-    count: jax.Array
+    count: Any
     curvature: Any
     pull: Any
     failure: Any
@@ -81,7 +81,7 @@ def online_newton_step(
         >>> relatives = [[1.0, 2.0], [1.0, 0.5]] * 10
         >>> result = omd.portfolios.backtest(omd.portfolios.online_newton_step(), relatives)
         >>> round(float(result.wealth), 1)
-        3.1
+        5.4
 
     Reference:
         Agarwal, Hazan, Kale and Schapire, Algorithms for Portfolio Management Based on the Newton

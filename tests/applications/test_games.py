@@ -215,6 +215,26 @@ def test_a_failed_step_raises():
         games.solve(100 * PAYOFF, multiplicative_weights(0.5), rounds=10)
 
 
+def test_a_failed_step_under_a_trace_spoils_only_its_own_game():
+    def gap(payoff):
+        return games.solve(payoff, multiplicative_weights(0.5), rounds=10).gap
+
+    assert np.isnan(jax.vmap(gap)(jnp.stack([PAYOFF, 100 * PAYOFF]))).tolist() == [False, True]
+
+
+def test_players_that_share_a_step_play_as_they_would_apart():
+    def optimizer():
+        magnet_point = jnp.array([0.1, 0.2, 0.3, 0.4])
+        rate = rates.scale_free()
+        return mirror_descent(
+            rate, negative_entropy(), simplex(), magnet=0.1, magnet_point=magnet_point
+        )
+
+    together = games.solve(ONEILL, optimizer(), rounds=30)
+    apart = games.solve(ONEILL, [optimizer(), optimizer()], rounds=30)
+    np.testing.assert_allclose(together.gaps, apart.gaps, atol=1e-5)
+
+
 def test_self_play_matches_plain_play_of_three_players():
     payoffs = np.random.default_rng(2).normal(size=(3, 2, 3, 4))
     totals, earned = [np.zeros(size) for size in (2, 3, 4)], np.zeros(3)

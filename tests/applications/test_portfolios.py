@@ -41,7 +41,7 @@ def log_wealth(portfolios, relatives):
 
 def assert_optimal(best, relatives, tolerance):
     """By concavity, no portfolio's log wealth is higher by more than the largest slope."""
-    portfolio = np.asarray(best.portfolio, np.float64)
+    portfolio = np.array(best.portfolio, np.float64)
     assert portfolio.min() >= 0 and portfolio.sum() == pytest.approx(1, abs=1e-5)
     portfolio /= portfolio.sum()
     slopes = np.sum(relatives / (relatives @ portfolio)[:, None] - 1, axis=0)
@@ -68,7 +68,7 @@ def test_online_newton_step(beta, delta, volatility):
     result = backtest(online_newton_step(beta, delta), relatives)
     assert (held == 0).any()
     np.testing.assert_allclose(result.portfolios, held, atol=1e-4)
-    assert np.log(result.wealth) == pytest.approx(log_wealth(held, relatives)[-1], abs=5e-5)
+    assert result.log_wealth[-1] == pytest.approx(log_wealth(held, relatives)[-1], abs=5e-5)
 
 
 def test_online_newton_step_in_float64(x64):
@@ -109,17 +109,30 @@ def test_online_newton_step_refuses_bad_input():
     "relatives",
     [
         market(3000, 12, 0.02),
-        market(200, 5, 0.5),
+        market(200, 6, 0.5),
         market(5, 40, 0.1),
         np.tile(market(200, 3, 0.3), 2),
         np.ones((4, 3)),
         market(10, 1, 0.1),
-        3 * np.eye(3)[[0] * 97 + [1, 1, 2]] * 0.4,
     ],
-    ids=["calm", "wild", "few days", "twin assets", "flat", "one asset", "horse race"],
+    ids=["calm", "wild", "few days", "twin assets", "flat", "one asset"],
 )
 def test_best_rebalanced(relatives):
     assert_optimal(best_rebalanced(relatives), relatives, 2e-4)
+
+
+def test_in_a_horse_race_the_best_portfolio_is_the_frequency_of_wins():
+    wins = np.eye(6)[[0] * 196 + [1, 1, 2, 3]]
+    best = best_rebalanced(wins)
+    np.testing.assert_allclose(best.portfolio, wins.mean(axis=0), atol=1e-6)
+    assert best.log_wealth[-1] == pytest.approx(np.log(wins @ wins.mean(axis=0)).sum(), abs=1e-4)
+
+
+def test_a_backtest_that_fails_raises():
+    with pytest.raises(ValueError, match="gradient"):
+        backtest(exponentiated_gradient(1e3), [[1.0, 0.0], [0.0, 1.0], [1.0, 1.0]])
+    with pytest.raises(ValueError, match="day 1"):
+        backtest(optax.sgd(10.0), [[2.0, 1.0], [1.0, 1.0], [1.0, 1.0]])
 
 
 def test_best_rebalanced_in_float64(x64):

@@ -67,7 +67,7 @@ def choose_weights(terms: Terms, eps: float, progress: bool) -> np.ndarray:
     ) as bar:
         while steps < _STEPS_PER_TERM * terms.count and kept < np.count_nonzero(trimmed):
             steps += _add_terms(terms, useful, weights, spectrum, basis, target)
-            kept = np.count_nonzero(weights)
+            kept = int(np.count_nonzero(weights))
             spectrum, basis = terms.decompose(weights)
             lowest, highest = spectrum[0], spectrum[-1]
             if highest <= (1 + target) * lowest:
