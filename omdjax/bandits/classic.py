@@ -151,7 +151,7 @@ def tsallis_inf(
         >>> learner = omd.bandits.tsallis_inf()
         >>> state = learner.update(learner.init(2), 0, 1.0)
         >>> [round(p, 3) for p in learner.probabilities(state).tolist()]
-        [0.158, 0.842]
+        [0.159, 0.841]
     """
     tsallis(q)  # checks q
     _check_schedule(learning_rate)

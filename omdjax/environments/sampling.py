@@ -1,5 +1,8 @@
 """Drawing indices and subsets from a single uniform number."""
 
+import functools
+import itertools
+
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
@@ -46,18 +49,18 @@ def index_at(uniform: jax.Array, probabilities: jax.Array) -> jax.Array:
 
 
 def _search(weights: jax.Array, target: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The last positive weight that starts at or before `target`, and the distance from there."""
+    """With the weights laid end to end: the one that holds `target`, and how far into it."""
     if len(weights) > _UNROLLED:
         blocks = jnp.pad(weights, (0, -len(weights) % _BLOCK)).reshape(-1, _BLOCK)
         block, rest = _search(sum(blocks.T[1:], start=blocks[:, 0]), target)
         index, rest = _search(pick(blocks, block), rest)
         return block * _BLOCK + index, rest
-    index, rest = jnp.int32(0), target
-    for candidate, weight in enumerate(weights):
-        reached = (weight > 0) & (target >= 0)
-        index, rest = jnp.where(reached, candidate, index), jnp.where(reached, target, rest)
-        target = target - weight
-    return _computed_once(index), rest
+    # Summed in order, a zero weight ends exactly where it starts, and so holds no target.
+    *starts, total = itertools.accumulate(weights, initial=jnp.zeros_like(target))
+    target = jnp.minimum(target, total * (1 - jnp.finfo(total.dtype).epsneg))
+    passed = jnp.count_nonzero(jnp.stack(starts) <= target).astype(jnp.int32)
+    start = functools.reduce(jnp.maximum, [jnp.where(at <= target, at, 0) for at in starts])
+    return jnp.maximum(passed - 1, 0), target - start
 
 
 def pick(values: jax.Array, index: jax.Array) -> jax.Array:

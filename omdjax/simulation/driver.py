@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -19,7 +20,7 @@ from omdjax.solvers.arguments import is_concrete
 
 # Work is counted in numbers of state that are carried through a round.
 _WORK_PER_CALL = 2**26  # enough to hide the cost of a call
-_WORK_PER_CORE = 2**10  # in one round: with less, a core spends its time starting kernels
+_WORK_PER_CORE = 2**12  # in one round: with less, a core spends its time starting kernels
 _WORK_TO_START_A_ROUND = 2**9
 _MOST_CALLS = 200
 
@@ -69,7 +70,7 @@ def _play_in_calls(
     stride = max(_WORK_PER_CALL // (work + _WORK_TO_START_A_ROUND), -(-rounds // _MOST_CALLS))
     group = int(np.clip(stride // gaps.max(), 1, len(gaps)))
     # XLA runs a loop of small kernels on one CPU core, so each core gets a loop of its own.
-    cores = (os.cpu_count() or 1) if mesh is None and jax.default_backend() == "cpu" else 1
+    cores = _usable_cores() if mesh is None and jax.default_backend() == "cpu" else 1
     parts = max(1, min(cores, runs, work // _WORK_PER_CORE))
     if mesh is not None:  # Arrays that are committed to other devices cannot enter the mesh.
         bundle, state = jax.device_get((bundle, state))
@@ -95,6 +96,10 @@ def _play_in_calls(
                 taken.append([record for _, record in outputs])
             bar.update(int(own_gaps.sum()))
     return states, taken
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _calls(gaps: np.ndarray, group: int, stride: int) -> Iterator[tuple[np.ndarray, bool]]:

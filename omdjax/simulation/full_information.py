@@ -72,7 +72,7 @@ class FullInformation(Learner):
         return dense(losses)
 
     def cost(self, losses: Losses, action: jax.Array) -> jax.Array:
-        return jnp.sum(jnp.real(jnp.conj(dense(losses)) * action))
+        return jnp.real(jnp.vdot(dense(losses), action, precision="highest"))
 
     def least_cost(self, losses: jax.Array) -> jax.Array:
         return self.domain.linear_minimum(losses)

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import chex
 import jax
@@ -61,6 +62,14 @@ def test_a_result_that_does_not_fit_is_refused(change, message):
     first = omd.simulate(**options, runs=2)
     with pytest.raises(ValueError, match=message):
         omd.simulate(**{**options, **change}, resume=first)
+
+
+def test_a_stored_simulation_loads_and_continues():
+    stored = Result.load(Path(__file__).parents[1] / "stored" / "simulation.npz")
+    options = {"learner": bandits.tsallis_inf(), "environment": BERNOULLI, "key": KEY, "runs": 3}
+    whole = omd.simulate(**options, rounds=70, records=7)
+    rest = omd.simulate(**options, rounds=40, records=4, resume=stored)
+    np.testing.assert_allclose(np.hstack([stored.regret, rest.regret]), whole.regret, atol=1e-5)
 
 
 def test_another_file_is_refused(tmp_path):

@@ -8,6 +8,7 @@ from scipy.special import softmax
 
 import omdjax as omd
 from omdjax import bandits, environments
+from omdjax.domains.base import pytree
 from omdjax.simulation import driver
 
 KEY = jax.random.key(0)
@@ -126,10 +127,11 @@ def test_a_run_depends_only_on_the_key_and_its_index(monkeypatch):
 def test_jit_and_vmap_over_q_and_gaps():
     def regret(q, gap):
         environment = environments.stochastically_constrained(3, gap)
-        return simulate(bandits.tsallis_inf(q), environment, runs=2, records=3).regret
+        return simulate(bandits.tsallis_inf(q), environment, records=3).regret
 
-    swept = jax.jit(jax.vmap(regret))(jnp.array([0.5, 0.7]), jnp.array([0.1, 0.4]))
-    np.testing.assert_allclose(swept, [regret(0.5, 0.1), regret(0.7, 0.4)], atol=1e-5)
+    swept = jax.jit(jax.vmap(regret))(jnp.array([0.5, 0.5, 0.7]), jnp.array([0.1, 0.4, 0.4]))
+    np.testing.assert_allclose(swept[:2], [regret(0.5, 0.1), regret(0.5, 0.4)], atol=1e-5)
+    np.testing.assert_allclose(swept[2], regret(0.7, 0.4), atol=1e-5)
 
 
 @pytest.mark.parametrize("records", [5, 7])
@@ -169,9 +171,9 @@ def test_a_second_call_neither_traces_nor_compiles(caplog):
 
 
 def test_a_failed_run_is_reported_and_spoils_no_other():
+    @pytree
     class Faulty(environments.Environment):
-        def __init__(self, value):
-            self.value = value
+        value: np.ndarray
 
         def init(self, key):
             return jax.random.uniform(key) < 0.3
@@ -184,7 +186,9 @@ def test_a_failed_run_is_reported_and_spoils_no_other():
         (bandits.exp3(), np.nan, "NaN"),
         (omd.hedge(0.1), np.nan, "NaN"),
     ]:
-        clean, result = (simulate(learner, Faulty(v), runs=12, records=5) for v in (0.5, value))
+        clean, result = (
+            simulate(learner, Faulty(np.array(v)), runs=12, records=5) for v in (0.5, value)
+        )
         doomed = np.asarray(clean.state.runs.memory)
         assert 0 < doomed.sum() < 12
         np.testing.assert_array_equal(result.failed, np.flatnonzero(doomed))
