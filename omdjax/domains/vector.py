@@ -142,7 +142,7 @@ class Simplex(Domain):
     def level(self, loss: jax.Array) -> jax.Array:
         """The loss of the last coordinate to get weight when the cheapest are filled first."""
         if not self.is_capped:
-            return jnp.min(loss, axis=-1, keepdims=True)
+            return -floats.largest(-loss)
         floor = self.floor + jnp.zeros_like(loss)
         arguments = jax.lax.stop_gradient(
             (-loss, self.cap - floor, self.total - floats.total(floor))
@@ -151,9 +151,8 @@ class Simplex(Domain):
 
     def least(self, loss: jax.Array) -> jax.Array:
         floor = self.floor + jnp.zeros_like(loss)
-        level = self.level(loss)
-        if self.is_capped:  # The same number, differentiated as the loss that it is.
-            level = jnp.min(jnp.where(loss >= level, loss, jnp.inf), axis=-1, keepdims=True)
+        # The level again, differentiated as the loss that it is.
+        level = jnp.min(jnp.where(loss < self.level(loss), jnp.inf, loss), axis=-1, keepdims=True)
         weights = jnp.where(loss < level, self.cap, floor)
         excess = jnp.where(weights == 0, 0.0, loss - level)
         return floats.total(excess * weights) + level * self.total
@@ -198,7 +197,7 @@ class L1Ball(Domain):
         return on_l1_ball(problem, self.radius)
 
     def least(self, loss: jax.Array) -> jax.Array:
-        return -self.radius * floats.largest(jnp.abs(loss))
+        return -self.radius * jnp.max(jnp.abs(loss), axis=-1, keepdims=True)
 
 
 def l1_ball(radius: Any = 1.0, *, axis: Axis = -1) -> Domain:

@@ -10,6 +10,7 @@ from omdjax.domains import Domain, Simplex
 from omdjax.solvers import floats
 from omdjax.solvers.box import Solution
 from omdjax.solvers.curves import Bounds
+from omdjax.solvers.roots import only_if
 
 
 class Geometry:
@@ -70,13 +71,21 @@ class Geometry:
         """The part of a gradient that counts."""
         return grad
 
-    def center(self, grad: jax.Array, dual: jax.Array, past: jax.Array | float = 0.0) -> jax.Array:
+    def center(
+        self, grad: jax.Array, dual: jax.Array, rate: jax.Array, past: jax.Array | float = 0.0
+    ) -> jax.Array:
         """`grad` less a constant that the domain ignores, which makes `past + grad` small."""
-        if not isinstance(self.domain, Simplex):
+        domain = lax.stop_gradient(self.domain)
+        if not isinstance(domain, Simplex):
             return grad
-        level = self.domain.level(
-            lax.stop_gradient(jnp.where(dual == -jnp.inf, jnp.inf, past + grad))
-        )
+        losses, dual, rate = lax.stop_gradient((past + grad, dual, rate))
+
+        def among_the_living(_: jax.Array) -> jax.Array:
+            return domain.level(jnp.where(dual <= -floats.huge(dual), jnp.inf, losses))
+
+        # A coordinate that is out for good may set a level that is far off for all the others.
+        level = domain.level(losses)
+        level = only_if(jnp.any(jnp.abs(level) * floats.largest(rate) > 4), among_the_living, level)
         return grad - _finite(level)
 
     def least(self, loss: jax.Array) -> jax.Array:

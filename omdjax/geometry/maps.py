@@ -6,11 +6,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from omdjax.geometry import moves
 from omdjax.geometry.base import Geometry
 from omdjax.geometry.setting import Setting
+from omdjax.solvers import floats
 from omdjax.solvers.box import Solution
 from omdjax.solvers.failure import spoil
 
@@ -30,7 +30,7 @@ def _compiled(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
 def origin_offset(geometry: Geometry, x: jax.Array) -> jax.Array:
     """The offset with which a freshly derived dual is most precise."""
     corner = x[(..., *[slice(1)] * geometry.ndim)]
-    return jnp.full_like(lax.stop_gradient(corner).real, geometry.bias)
+    return jnp.full_like(corner.real, geometry.bias, corner.real.dtype)
 
 
 def bregman(geometry: Geometry, x: jax.Array, y: jax.Array, dual: jax.Array) -> jax.Array:
@@ -64,7 +64,7 @@ def divergence(setting: Setting, x: jax.Array, y: jax.Array) -> jax.Array:
 def _maximize(setting: Setting, theta: jax.Array) -> tuple[Geometry, Solution]:
     unknown = jnp.full_like(theta, jnp.nan)
     geometry = setting.geometry(unknown)
-    theta = geometry.center(-geometry.admit(theta), jnp.zeros_like(theta))
+    theta = geometry.center(-geometry.admit(theta), jnp.zeros_like(theta), floats.lift(0.0, theta))
     return geometry, geometry.solve(-theta, 0 * origin_offset(geometry, theta), unknown)
 
 

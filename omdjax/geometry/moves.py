@@ -11,15 +11,22 @@ from omdjax.solvers import floats
 from omdjax.solvers.floats import clamp, with_derivative_of
 
 
+def expand(dual: jax.Array) -> jax.Array:
+    """A stored dual with infinity in place of the largest float."""
+    return jnp.where(jnp.abs(dual) < floats.huge(dual), dual, lax.stop_gradient(dual) * jnp.inf)
+
+
 def block(dual: jax.Array, grad: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Moves infinite entries from `grad` to `dual`, where no rate multiplies them."""
     infinite = jnp.isinf(grad)
+    if dual.dtype.kind != "c":
+        dual = expand(dual)
     return jnp.where(infinite, -grad, dual), jnp.where(infinite, 0.0, grad)
 
 
 def descend(geometry: Geometry, dual: jax.Array, grad: jax.Array, rate: jax.Array) -> jax.Array:
     """`dual - rate * grad`, up to a shift that the domain ignores."""
-    dual, grad = block(dual, geometry.center(grad, dual))
+    dual, grad = block(dual, geometry.center(grad, dual, rate))
     return dual - rate.astype(grad.dtype) * grad
 
 

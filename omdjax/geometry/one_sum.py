@@ -44,7 +44,7 @@ class OneSum(Coordinatewise):
         return jnp.where(singular, limit[0], value), jnp.where(singular, limit[1], slope)
 
     def _unit(self, x: jax.Array) -> jax.Array:
-        size = lax.stop_gradient(largest(jnp.abs(x)))
+        size = largest(jnp.abs(x))
         return jnp.where(size == 0, 1.0, size)
 
     def dual(self, x: jax.Array) -> jax.Array:
@@ -83,9 +83,7 @@ class OneSum(Coordinatewise):
             unit = self._unit(theta)
             found = self._solve(theta / unit, guess / self._unit(guess))
             point = found.point * unit ** (1 / degree)
-            failure = flag(
-                ~floats.everywhere(jnp.isfinite(point)), Failure.NO_SOLUTION, found.failure
-            )
+            failure = flag(~floats.all_finite(point), Failure.NO_SOLUTION, found.failure)
             found = found._replace(point=point, dual=theta, failure=failure)
         return found._replace(multiplier=found.multiplier + offset)
 
@@ -107,7 +105,7 @@ class OneSum(Coordinatewise):
         scaled = divide(jnp.where(flat, 0.0, theta), slope) - self.curve.bias
         found = self.solve_terms(self.problem(scaled, guess))
         ratios = divide(theta, jnp.where(flat, self.curve.forward(lift(0.5, theta)), 1.0))
-        needed = largest(jnp.abs(ratios))
+        needed = jnp.max(jnp.abs(ratios), axis=-1, keepdims=True)
         signs = jnp.where(jnp.abs(ratios) == needed, jnp.sign(theta), 0.0)
         point = jnp.where(flat, unknown * signs / jnp.maximum(total(abs(signs)), 1.0), found.point)
         s, reference = self._sum(point), lax.stop_gradient(self._sum(guess))
@@ -122,7 +120,7 @@ class OneSum(Coordinatewise):
             offset=jnp.where(flat, 0.0, slope * (found.offset + self.curve.bias)),
             multiplier=slope
             * (found.multiplier + self.curve.bias)
-            * isinstance(self.domain, Simplex),
+            * float(isinstance(self.domain, Simplex)),
         )
         return found, jnp.where(flat, 1 - ratio, ratio - 1)
 

@@ -45,16 +45,18 @@ class Coordinatewise(Geometry):
 
     def compliance(self, x: jax.Array, held: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The inverse of the Hessian's diagonal part: each entry's own factor, and a common one."""
-        own = self.problem(x, x).sensitivity(lax.stop_gradient(self.curve.dual(x)), x)
+        own = self.problem(x, x).sensitivity(
+            lax.stop_gradient(self.curve).dual(lax.stop_gradient(x)), x
+        )
         return jnp.where(held, 0.0, own), jnp.ones_like(x[..., :1])
 
     def dual_norm(self, grad: jax.Array) -> jax.Array:
         if isinstance(self.domain, Simplex):
             if self.is_quadratic:
                 return floats.norm(grad - jnp.mean(grad, -1, keepdims=True))
-            return floats.largest(grad) / 2 + floats.largest(-grad) / 2
+            return jnp.ptp(grad / 2, axis=-1, keepdims=True)
         if isinstance(self.domain, L1Ball) and not self.is_quadratic:
-            return floats.largest(jnp.abs(grad))
+            return jnp.max(jnp.abs(grad), axis=-1, keepdims=True)
         return floats.norm(grad)
 
     def limits(self, dual: jax.Array, like: jax.Array) -> Bounds:
@@ -125,7 +127,7 @@ class Separable(Coordinatewise):
     def greedy(self, theta: jax.Array, offset: jax.Array, point: jax.Array) -> jax.Array:
         if not isinstance(self.domain, Simplex | Box | Unconstrained):
             return self.to_dual(point, offset)
-        bounds = self.problem(theta, point).within(self.domain.bounds()).dual_bounds()
+        bounds = self.problem(theta, point).within(self.domain.bounds()).dual_bounds
         return clamp(theta, *(None if b is None else b + (self.bias - offset) for b in bounds))
 
     def hessian_product(self, x: jax.Array, dual: jax.Array, change: jax.Array) -> jax.Array:

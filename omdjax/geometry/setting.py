@@ -73,17 +73,17 @@ class Setting:
         vector = kind(potential, potential.curve(typical), getattr(domain, "spectrum", domain))
         return (Spectral if self.acts is Acts.EIGENVALUES else Singular)(vector, domain)
 
-    def check_start(self, x: Any, name: str) -> None:
+    def check_start(self, x: Any) -> None:
         """Raises if the concrete leaf `x` is outside the potential's support."""
-        if not is_concrete((x, self.potential)) or isinstance(x, jax.ShapeDtypeStruct):
+        if not is_concrete((x, self.potential)):
             return
         if isinstance(x, jax.Array) and not x.is_fully_addressable:
             return
         points = self.layout.pack(np.asarray(x).astype(self.dtype))
         if not np.isfinite(points).all():
-            raise ValueError(f"{name} has NaN or infinite entries. Start from finite values.")
+            raise ValueError("The point has NaN or infinite entries. Start from finite values.")
         if self.acts is Acts.EIGENVALUES or self.order:
-            points = self._eigenvalues(points, x.dtype, name)
+            points = self._eigenvalues(points, x.dtype)
         elif self.acts is Acts.SINGULAR_VALUES:
             if self.potential.route == 1:
                 return
@@ -91,14 +91,14 @@ class Setting:
         if not self.order and np.any(outside := self.potential.outside(points)):
             known = self.potential.support
             raise ValueError(
-                f"{name} lies outside the potential's support"
+                "The point lies outside the potential's support"
                 + (f" {known}" if known != REAL_LINE else "")
                 + f": it has the value {points[np.broadcast_to(outside, points.shape)][0]:g}."
                 " Start where the potential is finite, such as at regularizer.inverse_map(0 * x,"
                 " domain)."
             )
 
-    def _eigenvalues(self, points: np.ndarray, stored: Any, name: str) -> np.ndarray:
+    def _eigenvalues(self, points: np.ndarray, stored: Any) -> np.ndarray:
         n = self.layout.point_shape[0]
         matrices = points.reshape(-1, n, n).astype(np.result_type(points.dtype, np.float64))
         values = np.linalg.eigvalsh(matrices + matrices.mT.conj()) / 2
@@ -107,7 +107,7 @@ class Setting:
         if self.order or self.potential.support[0] == 0:
             if np.any(values[:, :1] <= (-rounding if coarse else 0)):
                 raise ValueError(
-                    f"{name} is not positive definite, as the potential needs: its least eigenvalue"
+                    "The point is not positive definite, as the potential needs: its least eigenvalue"
                     f" is {values.min():g}. Start at a multiple of the identity, or add one."
                 )
             return np.abs(values)

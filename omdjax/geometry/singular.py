@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from omdjax.domains.base import pytree
-from omdjax.geometry.spectral import OnSpectrum
+from omdjax.geometry.spectrum import OnSpectrum
 from omdjax.solvers import floats
 from omdjax.solvers.box import Solution
 from omdjax.solvers.floats import eps, matmul

@@ -35,7 +35,7 @@ def advance(
     previous_rate = state.rate
     if rule.adaptive is not None:
         theta = last_theta(geometry, state)
-        _, grad = moves.block(theta, geometry.center(inputs.grad, theta))
+        _, grad = moves.block(theta, geometry.center(inputs.grad, theta, lift(jnp.inf, theta)))
         last = Round(state.point, theta, state.offset, grad, state.rate)
         tally = Sum(state.tally, state.tally_error)
         tally, rate = rule.adaptive.learn(geometry, tally, state.diameter, last)
@@ -58,7 +58,9 @@ def advance(
 def _follow_the_leader(
     rule: Rule, geometry: Geometry, state: MirrorState, inputs: Inputs
 ) -> tuple[MirrorState, Solution]:
-    dual, grad = moves.block(state.dual, geometry.center(inputs.grad, state.dual, state.losses))
+    dual, grad = moves.block(
+        state.dual, geometry.center(inputs.grad, state.dual, inputs.rate, state.losses)
+    )
     losses = Sum(state.losses, state.losses_error).add(grad)
     state = state._replace(dual=dual, losses=losses.value, losses_error=losses.error)
     if rule.l1 is not None:
@@ -114,7 +116,7 @@ def _descend(
 def _blend(dual: jax.Array, other: jax.Array, weight: jax.Array) -> jax.Array:
     """`dual + weight * (other - dual)`, in which a coordinate at infinity stays there."""
     weight = weight.astype(dual.dtype)
-    finite = jnp.isfinite(dual) & ~jnp.isinf(other)
+    finite = (jnp.abs(dual) < floats.huge(dual)) & ~jnp.isinf(other)
     blended = dual + weight * (jnp.where(finite, other, 0.0) - jnp.where(finite, dual, 0.0))
     return jnp.where(jnp.isinf(other) & (weight != 0), other, blended)
 

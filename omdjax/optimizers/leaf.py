@@ -1,7 +1,7 @@
 """The compiled start and step of one leaf, from and to the stored state."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from omdjax.optimizers.advance import Inputs, advance
 from omdjax.optimizers.rule import Rule
 from omdjax.optimizers.state import MirrorState
 from omdjax.solvers.failure import Failure, flag, spoil
+from omdjax.solvers.roots import only_if
 
 
 @jax.jit
@@ -31,41 +32,66 @@ def start(rule: Rule, setting: Setting, params: jax.Array, rate: Any) -> MirrorS
     return memory.store(setting, state._replace(dual=dual), params.dtype)
 
 
+class Shared(NamedTuple):
+    """What a group of like leaves has in common."""
+
+    rule: Rule
+    setting: Setting
+    steps: jax.Array
+    rate: Any
+    magnet_point: Any
+
+
+class Job(NamedTuple):
+    """What each leaf brings. `hint` and `params` may be None."""
+
+    state: MirrorState
+    grad: Any
+    hint: Any
+    params: Any
+
+
 @functools.partial(jax.jit, static_argnames="as_update")
-def step(
-    rule: Rule,
-    setting: Setting,
-    stored: MirrorState,
-    inputs: Inputs,
-    params: jax.Array | None,
-    as_update: bool,
-) -> tuple[jax.Array, MirrorState]:
-    """The new point, or the update that reaches it from `params`, and the new state."""
+def step(shared: Shared, jobs: list[Job], as_update: bool) -> list[tuple[jax.Array, MirrorState]]:
+    """For each leaf, the new point or the update that reaches it, and the new state."""
+    one = functools.partial(_step, shared, as_update)
+    if len(jobs) == 1:
+        return [one(jobs[0])]
+    stacked = jax.vmap(one)(jax.tree.map(lambda *parts: jnp.stack(parts), *jobs))
+    parts, structure = jax.tree.flatten(stacked)
+    return [structure.unflatten(own) for own in zip(*map(jnp.unstack, parts), strict=True)]
+
+
+def _step(shared: Shared, as_update: bool, job: Job) -> tuple[jax.Array, MirrorState]:
+    (rule, setting, count, rate, magnet_point), (stored, grad, hint, params) = shared, job
     with jax.default_matmul_precision("highest"):
         like = stored.point
         before = memory.load(setting, stored)
         here = before.point if params is None else setting.pack(params)
         geometry = setting.geometry(here)
-        if params is not None:
-            before = memory.follow(rule, setting, geometry, before, here, like.dtype)
+        if params is None:  # Only a bad first point can be outside.
+            outside = before.failure == Failure.OUTSIDE_SUPPORT
+        else:
+            arguments = rule, setting, geometry, before, here, count
+            before, outside = memory.follow(like.dtype, *arguments)
         inputs = Inputs(
-            geometry.admit(setting.pack(inputs.grad)),
-            None if inputs.rate is None else pack_rate(setting, inputs.rate),
-            None if inputs.hint is None else geometry.admit(setting.pack(inputs.hint)),
-            None if inputs.magnet_point is None else _pack_like(setting, inputs.magnet_point),
+            geometry.admit(setting.pack(grad)),
+            None if rate is None else pack_rate(setting, rate),
+            None if hint is None else geometry.admit(setting.pack(hint)),
+            None if magnet_point is None else _pack_like(setting, magnet_point),
         )
-        after, found = advance(rule, geometry, before, inputs, rule.is_stabilized(setting))
+        after, found = advance(
+            rule, geometry, before._replace(point=here), inputs, rule.is_stabilized(setting)
+        )
         failure = _diagnose(rule, geometry, before, inputs, found.failure)
+        failure = flag(outside, Failure.OUTSIDE_SUPPORT, failure)
         result = landing = moves.emit(geometry, found.point, found.dual, like)
         if as_update:
             result, landing = moves.reach(geometry, here, result, found.dual, like)
 
-    # A point that failed keeps all that it had, and the first cause.
-    previous = memory.load(setting, stored)._replace(count=None, signature=None, failure=None)
-    after = after._replace(point=landing, count=None, signature=None, failure=None)
-    kept = jax.tree.map(lambda new, old: jnp.where(failure == 0, new, old), after, previous)
-    kept = kept._replace(
-        signature=before.signature, failure=jnp.where(before.failure == 0, failure, before.failure)
+    first_cause = jnp.where(before.failure == 0, failure, before.failure)
+    kept = memory.keep_where(
+        failure != 0, before, after._replace(point=landing, failure=first_cause)
     )
     result = setting.layout.unpack(spoil(result, failure)).astype(like.dtype)
     return result, memory.store(setting, kept, like.dtype)
@@ -89,16 +115,11 @@ def _diagnose(
         bad_setting |= jnp.isnan(option).any()
     if rule.adaptive is not None:
         bad_setting |= state.failure == Failure.BAD_SETTING
-    # A first point outside the support stays so until the parameters are given again.
-    unstarted = (state.failure == Failure.OUTSIDE_SUPPORT) & (state.count is not None)
 
-    def explain() -> jax.Array:
-        bad_gradient = jnp.zeros_like(bad_setting)
-        for grad in jax.tree.leaves((inputs.grad, inputs.hint)):
-            bad_gradient |= geometry.reduce(~jnp.isfinite(grad), jnp.any)
-        outside = geometry.reduce(jnp.isnan(state.dual), jnp.any)
-        cause = flag(bad_gradient, Failure.BAD_GRADIENT, failure)
-        return jnp.where(failure == 0, 0, flag(outside, Failure.OUTSIDE_SUPPORT, cause))
+    def explain(failure: jax.Array) -> jax.Array:
+        for grad in jax.tree.leaves(lax.stop_gradient((inputs.grad, inputs.hint))):
+            is_cause = geometry.reduce(~jnp.isfinite(grad), jnp.any) & (failure != 0)
+            failure = flag(is_cause, Failure.BAD_GRADIENT, failure)
+        return failure
 
-    cause = lax.cond(jnp.any(failure != 0), explain, lambda: failure)
-    return flag(unstarted, Failure.OUTSIDE_SUPPORT, flag(bad_setting, Failure.BAD_SETTING, cause))
+    return flag(bad_setting, Failure.BAD_SETTING, only_if(jnp.any(failure != 0), explain, failure))

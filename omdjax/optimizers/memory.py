@@ -4,6 +4,7 @@ The state is the source of truth while the parameters are what the last step han
 how a weight that underflows comes back.
 """
 
+import functools
 from typing import Any
 
 import jax
@@ -17,16 +18,13 @@ from omdjax.optimizers.rule import Rule
 from omdjax.optimizers.state import MirrorState
 from omdjax.solvers import floats
 from omdjax.solvers.failure import Failure, flag
+from omdjax.solvers.roots import only_if
 
 
 def load(setting: Setting, leaf: MirrorState) -> MirrorState:
     """A stored state in the solvers' form."""
     packed = jax.tree.map(setting.layout.pack, leaf._replace(count=None, signature=None))
-    dual = packed.dual
-    if not setting.layout.keeps_matrices:
-        dual = jnp.where(jnp.abs(dual) < floats.huge(dual), dual, lax.stop_gradient(dual) * jnp.inf)
-    point = packed.point.astype(setting.dtype)
-    return packed._replace(count=leaf.count, signature=leaf.signature, point=point, dual=dual)
+    return packed._replace(signature=leaf.signature, point=packed.point.astype(setting.dtype))
 
 
 def store(setting: Setting, state: MirrorState, dtype: Any) -> MirrorState:
@@ -45,8 +43,7 @@ def begin(
     offset = origin_offset(geometry, params)
     dual = geometry.dual(params)
     failure = flag(geometry.reduce(jnp.isnan(dual), jnp.any), Failure.OUTSIDE_SUPPORT)
-    signature = jnp.nan_to_num(lax.stop_gradient(geometry).signature(lax.stop_gradient(params)))
-    state = MirrorState(None, params, dual, offset, signature, failure)
+    state = MirrorState(None, params, dual, offset, _signature(geometry, params), failure)
     if rule.adaptive is not None:
         diameter = rule.adaptive.measure(setting, geometry, params)
         unbounded = geometry.reduce(~jnp.isfinite(diameter), jnp.any) & (failure == 0)
@@ -73,87 +70,100 @@ def last_theta(geometry: Any, state: MirrorState) -> jax.Array:
     return geometry.soft_threshold(theta, state.offset, state.rate * state.penalty)
 
 
+def _signature(geometry: Geometry, like: jax.Array) -> jax.Array:
+    geometry, like = lax.stop_gradient((geometry, like))
+    return jnp.nan_to_num(geometry.signature(like))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def follow(
+    stored: Any,
     rule: Rule,
     setting: Setting,
     geometry: Geometry,
     state: MirrorState,
     params: jax.Array,
-    stored: Any,
-) -> MirrorState:
-    """The state to step from, given the parameters as they now are in the dtype `stored`."""
-    tolerance = 2 * float(jnp.finfo(stored).eps) + 14 * floats.eps(params)
-    fixed, here, expected = lax.stop_gradient((geometry, params, state.point))
-    signature = jnp.nan_to_num(fixed.signature(here))
-    is_first = state.count == 0
-    drift = jnp.abs(signature - state.signature)
-    is_stale = is_first | (drift > max(64 * floats.eps(params), 1e-10) * signature)
-    state = state._replace(count=None)
+    count: jax.Array,
+) -> tuple[MirrorState, jax.Array]:
+    """The state to step from, given the parameters as they now are in the dtype `stored`.
 
-    def unedited() -> MirrorState:
-        last = last_theta(geometry, state)
-        return state._replace(
-            dual=_track(geometry, state.dual, last, state.offset, params, state.point)
+    Returns:
+        That state, and which points lie outside the support. Those keep their old dual.
+    """
+    is_edited, resume = _inspect(stored, rule, setting, geometry, state, params, count)
+    return _around(state, lambda rest: only_if(is_edited, lambda now: resume(now[0]), rest))
+
+
+@follow.defjvp
+def _follow_jvp(stored: Any, primals: Any, tangents: Any) -> Any:
+    def differentiable(*arguments: Any) -> Any:
+        _, _, geometry, state, params, _ = arguments
+        is_edited, resume = _inspect(stored, *arguments)
+        # An edit too small to see still has a derivative.
+        edit = floats.with_derivative_of(params - state.point, jnp.zeros_like(params))
+        gradient = geometry.shift(last_theta(geometry, state), state.offset)
+        change = geometry.hessian_product(state.point + edit / 2, gradient, edit)
+        state = state._replace(dual=floats.with_derivative_of(state.dual + change, state.dual))
+        return _around(
+            state, lambda rest: lax.cond(is_edited, lambda: resume(rest[0]), lambda: rest)
         )
 
-    def edited() -> MirrorState:
-        fresh = begin(rule, setting, geometry, params, state.rate)
-        changed = fixed.edited(here, expected, tolerance) | is_stale
+    return jax.jvp(differentiable, primals, tangents)
+
+
+def _around(state: MirrorState, change: Any) -> tuple[MirrorState, jax.Array]:
+    """Applies `change` to all but the point, which it would only copy."""
+    changed, outside = change((state._replace(point=None), state.failure < 0))
+    return changed._replace(point=state.point), outside
+
+
+def _inspect(
+    stored: Any,
+    rule: Rule,
+    setting: Setting,
+    geometry: Geometry,
+    state: MirrorState,
+    params: jax.Array,
+    count: jax.Array,
+) -> tuple[jax.Array, Any]:
+    """Whether anything may have changed, and the function that then brings a state up to date."""
+    tolerance = 2 * float(jnp.finfo(stored).eps) + 14 * floats.eps(params)
+    here, expected = lax.stop_gradient((params, state.point))
+    signature = _signature(geometry, params)
+    drift = jnp.abs(signature - state.signature)
+    is_stale = (count == 0) | (drift > max(64 * floats.eps(params), 1e-10) * signature)
+
+    def resume(old: MirrorState) -> tuple[MirrorState, jax.Array]:
+        fresh = begin(rule, setting, geometry, params, old.rate)._replace(point=None)
+        changed = geometry.edited(here, expected, tolerance) | is_stale
         touched = geometry.reduce(changed, jnp.any)
         # A point that changed throughout starts afresh; otherwise the rest keeps its history.
-        whole = geometry.reduce(changed, jnp.all)
-        offset = jnp.where(whole, fresh.offset, state.offset)
-        kept = unedited().dual
+        offset = jnp.where(geometry.reduce(changed, jnp.all), fresh.offset, old.offset)
+        kept = old.dual
         if rule.is_lazy:
-            restarted = geometry.greedy(
-                last_theta(geometry, state._replace(dual=kept)), offset, params
+            kept = jnp.where(
+                touched, geometry.greedy(last_theta(geometry, old), offset, params), kept
             )
-            kept = jnp.where(touched, restarted, kept)
-        dual = jnp.where(changed, geometry.shift(fresh.dual, fresh.offset - offset), kept)
-        outside = geometry.reduce(jnp.isnan(dual), jnp.any)
         cleared = {
             name: jnp.where(touched, 0.0, value)
             for name in ("losses", "losses_error", "penalty")
-            if (value := getattr(state, name)) is not None
+            if (value := getattr(old, name)) is not None
         }
-        resumed = state._replace(
-            dual=dual,
+        new = old._replace(
+            dual=jnp.where(changed, geometry.shift(fresh.dual, fresh.offset - offset), kept),
             offset=offset,
-            signature=jnp.where(is_stale, signature, state.signature),
-            failure=flag(outside & (state.failure == 0), Failure.OUTSIDE_SUPPORT, state.failure),
+            signature=jnp.where(is_stale, signature, old.signature),
             **cleared,
         )
-        return jax.tree.map(lambda new, old: jnp.where(is_first, new, old), fresh, resumed)
+        new = jax.tree.map(lambda first, later: jnp.where(count == 0, first, later), fresh, new)
+        outside = geometry.reduce(jnp.isnan(new.dual), jnp.any)
+        return keep_where(outside, old, new), outside
 
-    # Only what an edit can change passes through the conditional, which copies its results.
-    names = [name for name in MirrorState._fields if name not in ("count", "point")]
-    is_edited = is_stale | jnp.any(fixed.edited(here, expected, tolerance))
-    parts = lax.cond(
-        is_edited,
-        *(lambda f=f: [getattr(s, n) for s in [f()] for n in names] for f in (edited, unedited)),
-    )
-    return state._replace(point=params, **dict(zip(names, parts, strict=True)))
+    return is_stale | (jnp.sum(jnp.abs(here - expected)) != 0), resume
 
 
-@jax.custom_jvp
-def _track(
-    geometry: Geometry,
-    dual: jax.Array,
-    theta: jax.Array,
-    offset: jax.Array,
-    params: jax.Array,
-    expected: jax.Array,
-) -> jax.Array:
-    """`dual`, with the derivative that an infinitesimal edit of `params` would give it."""
-    return dual
-
-
-@_track.defjvp
-def _track_jvp(primals: Any, tangents: Any) -> Any:
-    def tracked(dual: jax.Array, params: jax.Array, expected: jax.Array) -> jax.Array:
-        geometry, _, theta, offset = primals[:4]
-        edit = floats.with_derivative_of(params - expected, jnp.zeros_like(params))
-        gradient = geometry.shift(theta, offset)
-        return dual + geometry.hessian_product(params / 2 + expected / 2, gradient, edit)
-
-    return jax.jvp(tracked, (primals[1], *primals[4:]), (tangents[1], *tangents[4:]))
+def keep_where(mask: jax.Array, old: MirrorState, new: MirrorState) -> MirrorState:
+    """`new`, except that the points in `mask` keep all that they had, bar their failure code."""
+    old, varying = (state._replace(signature=None, failure=None) for state in (old, new))
+    kept = jax.tree.map(lambda old, new: jnp.where(mask, old, new), old, varying)
+    return kept._replace(signature=new.signature, failure=new.failure)

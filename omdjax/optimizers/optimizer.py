@@ -1,7 +1,9 @@
 """The optax interface: from trees of parameters to leaves and back."""
 
+import collections
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,13 +14,15 @@ import optax
 from omdjax.domains import Domain
 from omdjax.geometry.setting import Setting
 from omdjax.optimizers import leaf
-from omdjax.optimizers.advance import Inputs
 from omdjax.optimizers.rule import Rule
 from omdjax.optimizers.state import MirrorState, leaf_name
 from omdjax.optimizers.step import as_gradient, as_parameter, naming
 from omdjax.regularizers import Regularizer
-from omdjax.solvers.arguments import as_inexact, is_concrete
+from omdjax.solvers.arguments import as_inexact, known
 from omdjax.solvers.failure import Failure
+
+# Leaves of one shape up to this size step together, which compiles and runs quicker.
+_SMALL_LEAF = 2**14
 
 
 class Optimizer(optax.GradientTransformationExtraArgs):
@@ -83,22 +87,25 @@ class Engine:
         bind, states = self._binder(), []
         count = jnp.zeros((), jnp.int32)
         for (path, value), rate in zip(named, self._rates(count, structure), strict=True):
-            with naming(name := leaf_name(path)):
-                value = as_parameter(value)
-                setting = bind(value.shape, value.dtype)
-            if setting is None:
-                states.append(self._empty(value))
-                continue
-            setting.check_start(value, name)
-            is_abstract = isinstance(value, jax.ShapeDtypeStruct)
-            with naming(name):
-                state = leaf.start(
-                    self.rule, setting, jnp.zeros_like(value) if is_abstract else value, rate
-                )
-            if self.rule.adaptive is not None and is_concrete(state) and not is_abstract:
-                _check_diameter(state, name)
-            states.append(state)
-        return self._gather(count, structure, states)
+            with naming(leaf_name(path)):
+                states.append(self._start(as_parameter(value), rate, bind))
+        return _gather(count, structure, states)
+
+    def _start(self, value: Any, rate: Any, bind: Callable[..., Setting]) -> MirrorState:
+        if value.size == 0:
+            nothing = [jnp.zeros(value.shape, value.dtype) for _ in range(3)]
+            return MirrorState(None, *nothing, jnp.zeros(()), jnp.zeros(value.shape, jnp.int32))
+        setting = bind(value.shape, value.dtype)
+        if isinstance(value, jax.ShapeDtypeStruct):
+            return leaf.start(self.rule, setting, jnp.zeros_like(value), rate)
+        setting.check_start(value)
+        state = leaf.start(self.rule, setting, value, rate)
+        if self.rule.adaptive is not None and known(state.failure == Failure.BAD_SETTING, np.any):
+            raise ValueError(
+                "The divergence is unbounded on this domain, so the adaptive rate cannot set its"
+                " scale. Give diameter=, or use rates.scale_free()."
+            )
+        return state
 
     def update(
         self,
@@ -119,75 +126,69 @@ class Engine:
         self, grads: Any, state: MirrorState, params: Any, hint: Any, as_update: bool
     ) -> tuple[Any, MirrorState]:
         named, structure = jax.tree.flatten_with_path(state.point)
-        hint = hint if self.rule.is_optimistic else None
-        columns = (
-            self._scatter(state, structure),
-            _leaves("grads", grads, structure),
-            self._rates(state.count, structure),
-            _leaves("hint", hint, structure),
-            _spread(self.magnet_point, structure),
-            _leaves("params", params, structure),
-        )
-        bind, results, states = self._binder(), [], []
-        for (path, like), own, grad, rate, guess, magnet, value in zip(
-            named, *columns, strict=True
+        states, bind = _scatter(state, structure), self._binder()
+        rates, magnets = self._rates(state.count, structure), _spread(self.magnet_point, structure)
+        given = {
+            "grads": grads,
+            "hint": hint if self.rule.is_optimistic else None,
+            "params": params,
+        }
+        columns = [_leaves(name, tree, structure) for name, tree in given.items()]
+        results = [like for _, like in named]  # An empty leaf is its own result.
+        jobs, groups = [], collections.defaultdict(list)
+        for index, ((path, like), grad, guess, value) in enumerate(
+            zip(named, *columns, strict=True)
         ):
             with naming(leaf_name(path)):
                 grad = as_gradient("The gradient", grad, like)
                 guess = None if guess is None else as_gradient("The hint", guess, like)
-                value = (
-                    None
-                    if value is None
-                    else as_gradient("The parameter", as_parameter(value), like)
+                value = None if value is None else as_gradient("It", as_parameter(value), like)
+            jobs.append(leaf.Job(states[index], grad, guess, value))
+            kind = like.shape, like.dtype, grad.dtype, id(rates[index]), id(magnets[index])
+            if like.size:
+                groups[kind if like.size <= _SMALL_LEAF else index].append(index)
+        for indices in groups.values():
+            path, like = named[first := indices[0]]
+            with naming(leaf_name(path)):
+                shared = leaf.Shared(
+                    self.rule,
+                    bind(like.shape, like.dtype),
+                    state.count,
+                    rates[first],
+                    magnets[first],
                 )
-                setting = bind(like.shape, like.dtype)
-                result, own = (
-                    (jnp.zeros_like(like), own)
-                    if setting is None
-                    else leaf.step(
-                        self.rule, setting, own, Inputs(grad, rate, guess, magnet), value, as_update
-                    )
-                )
-            results.append(result)
-            states.append(own)
+                outcomes = leaf.step(shared, [jobs[index] for index in indices], as_update)
+            for index, outcome in zip(indices, outcomes, strict=True):
+                results[index], states[index] = outcome
         count = optax.safe_increment(state.count)
-        return structure.unflatten(results), self._gather(count, structure, states)
+        return structure.unflatten(results), _gather(count, structure, states)
 
-    def _binder(self) -> Any:
+    def _binder(self) -> Callable[[tuple[int, ...], Any], Setting]:
         """Traces the potential once for each kind of leaf, anew in every call."""
-
-        @functools.cache
-        def bind(shape: tuple[int, ...], dtype: Any) -> Setting | None:
-            like = jax.ShapeDtypeStruct(shape, dtype)
-            return self.regularizer.bind(like, self.domain) if like.size else None
-
-        return bind
+        return functools.cache(
+            lambda shape, dtype: self.regularizer.bind(
+                jax.ShapeDtypeStruct(shape, dtype), self.domain
+            )
+        )
 
     def _rates(self, count: jax.Array, structure: Any) -> list[Any]:
         rate = None if self.rule.adaptive is not None else self.learning_rate
         return _spread(rate(count) if callable(rate) else rate, structure)
 
-    def _empty(self, value: Any) -> MirrorState:
-        zero = jnp.zeros(value.shape, value.dtype)
-        return MirrorState(None, zero, zero + 0, zero + 0, jnp.zeros(()), zero.astype(jnp.int32))
 
-    @staticmethod
-    def _gather(count: jax.Array, structure: Any, states: list[MirrorState]) -> MirrorState:
-        """One state of trees, from a state for each leaf. An unused field is None."""
-        fields = {}
-        for name in MirrorState._fields[1:]:
-            parts = [getattr(state, name) for state in states]
-            is_unused = parts and all(part is None for part in parts)
-            fields[name] = None if is_unused else structure.unflatten(parts)
-        return MirrorState(count, **fields)
+def _gather(count: jax.Array, structure: Any, states: list[MirrorState]) -> MirrorState:
+    """One state of trees, from a state for each leaf. An unused field is None."""
+    fields = {}
+    for name in MirrorState._fields[1:]:
+        parts = [getattr(state, name) for state in states]
+        is_unused = parts and all(part is None for part in parts)
+        fields[name] = None if is_unused else structure.unflatten(parts)
+    return MirrorState(count, **fields)
 
-    @staticmethod
-    def _scatter(state: MirrorState, structure: Any) -> list[MirrorState]:
-        fields = (
-            _leaves(name, tree, structure)
-            for name, tree in zip(state._fields[1:], state[1:], strict=True)
-        )
-        return [MirrorState(state.count, *parts) for parts in zip(*fields, strict=True)]
+
+def _scatter(state: MirrorState, structure: Any) -> list[MirrorState]:
+    fields = (_leaves("The state", tree, structure) for tree in state[1:])
+    return [MirrorState(None, *parts) for parts in zip(*fields, strict=True)]
 
 
 def _leaves(name: str, tree: Any, structure: Any) -> list[Any]:
@@ -211,11 +212,3 @@ def _spread(value: Any, structure: Any) -> list[Any]:
     if jax.tree.leaves(value, is_leaf=lambda part: part is not value)[0] is value:
         return [value] * structure.num_leaves
     return [as_inexact(part) for part in _leaves("A per-leaf setting", value, structure)]
-
-
-def _check_diameter(state: MirrorState, name: str) -> None:
-    if np.any(np.asarray(state.failure) == Failure.BAD_SETTING):
-        raise ValueError(
-            f"The divergence from {name} is unbounded on this domain, so the adaptive rate cannot"
-            " set its scale. Give diameter=, or use rates.scale_free()."
-        )

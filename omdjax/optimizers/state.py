@@ -58,6 +58,10 @@ def leaf_name(path: jax.tree_util.KeyPath) -> str:
     return "params" + jax.tree_util.keystr(path)
 
 
+def _records_failure(node: Any) -> bool:
+    return "failure" in getattr(node, "_fields", ())
+
+
 def check(state: Any) -> None:
     """Raises if any step has failed. Call it outside `jit`.
 
@@ -77,8 +81,7 @@ def check(state: Any) -> None:
         Traceback (most recent call last):
         ValueError: A step failed for params: the gradient was NaN...
     """
-    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, MirrorState))
-    states = [node for node in nodes if isinstance(node, MirrorState)]
+    states = list(filter(_records_failure, jax.tree.leaves(state, is_leaf=_records_failure)))
     if not states:
         raise TypeError("check needs the state of an omdjax optimizer, but this holds none.")
     if not is_concrete([found.failure for found in states]):

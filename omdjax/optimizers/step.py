@@ -49,14 +49,14 @@ def mirror_step(
     rate = as_rate(as_array(learning_rate))
 
     def step(path: Any, x: Any, grad: Any) -> jax.Array:
-        with naming(name := "x" + jax.tree_util.keystr(path)):
+        with naming("x" + jax.tree_util.keystr(path)):
             x = as_parameter(x) if hasattr(x, "dtype") else as_inexact(x)
             grad = as_gradient("The gradient", grad, x)
             if x.size == 0:
                 return jnp.asarray(x)
             setting = regularizer.bind(x, domain)
-        setting.check_start(x, name)
-        return maps.step(setting, x, grad, rate)
+            setting.check_start(x)
+            return maps.step(setting, x, grad, rate)
 
     return jax.tree.map_with_path(step, x, grad, is_leaf=_is_list_of_numbers)
 

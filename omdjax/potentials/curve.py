@@ -44,12 +44,14 @@ class FormulaCurve(Curve):
         coefficients: The formula's arrays, each of length 1 or n.
         lower: The support's lower edge, of length 1 or n; None if there is none.
         upper: The same for the upper edge.
+        jump: The gradient's jump at 0; None if the support does not cross it.
     """
 
     formula: Formula = dataclasses.field(metadata={"static": True})
     coefficients: tuple[jax.Array, ...]
     lower: jax.Array | None = None
     upper: jax.Array | None = None
+    jump: jax.Array | None = None
 
     @property
     def is_uniform(self) -> bool:
@@ -60,16 +62,20 @@ class FormulaCurve(Curve):
         return not self.formula.has_switches
 
     def forward(self, x: jax.Array) -> jax.Array:
-        if self.lower is not None and self.is_smooth:
+        if self.jump is None:
             return self.formula(x, self.coefficients)
         # At 0 autodiff gives NaN or one side of a kink. Take the middle of the two sides.
-        step = lift(floats.tiny(x), x)
-        left, right = (self.formula(side, self.coefficients) for side in (-step, step))
-        jump = lax.stop_gradient(jnp.where(jnp.isfinite(left - right), left - right, 0.0))
-        crosses_zero = True if self.lower is None else lift(self.lower, x) < 0
-        at_zero = (x == 0) & crosses_zero
-        value = self.formula(x + jnp.where(at_zero, step, 0.0), self.coefficients)
-        return value + jnp.where(at_zero, jump / 2, 0.0)
+        value = self.formula(x + jnp.where(x == 0, floats.tiny(x), 0.0), self.coefficients)
+        return value - jnp.where(x == 0, lift(self.jump, x) / 2, 0.0)
+
+    def across_zero(self, dtype: jnp.dtype) -> "FormulaCurve":
+        """This curve, for a support that may contain 0."""
+        step = jnp.full(1, jnp.finfo(dtype).tiny, dtype)
+        left, right = (self.formula(x, lax.stop_gradient(self.coefficients)) for x in (-step, step))
+        jump = jnp.where(jnp.isfinite(right - left), right - left, 0.0)
+        if self.lower is not None:  # At an edge of 0, the nudge would hide the limit.
+            jump = jnp.where(self.lower < 0, jump, jnp.nan)
+        return dataclasses.replace(self, jump=jump)
 
     def edges(self, like: jax.Array) -> Bounds:
         lower, upper = (None if e is None else lift(e, like) for e in (self.lower, self.upper))

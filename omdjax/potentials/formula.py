@@ -1,6 +1,7 @@
 """An elementwise jaxpr, rewritten as a formula for one coordinate."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -52,6 +53,7 @@ class Formula:
                 values.append(x if name == "x" else payload)
         return values
 
+    @functools.partial(jax.jit, static_argnums=0)
     def __call__(self, x: jax.Array, coefficients: Sequence[jax.Array]) -> jax.Array:
         ranked = [jax.lax.expand_dims(c, range(x.ndim - c.ndim)) for c in coefficients]
         return self.run(JAX, x, ranked)[-1] + jnp.zeros_like(x)

@@ -14,9 +14,24 @@ from omdjax.solvers import floats
 
 Operations = dict[str, Callable[..., Any]]
 
-_SAME_NAME = (
-    ["sqrt", "cbrt", "square", "exp", "exp2", "expm1", "log", "log2", "log1p", "sign", "sin", "cos", "tan", "sinh", "cosh", "tanh"]
-)
+_SAME_NAME = [
+    "sqrt",
+    "cbrt",
+    "square",
+    "exp",
+    "exp2",
+    "expm1",
+    "log",
+    "log2",
+    "log1p",
+    "sign",
+    "sin",
+    "cos",
+    "tan",
+    "sinh",
+    "cosh",
+    "tanh",
+]
 _SAME_NAME += ["asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh"]
 _OPERATORS = ["add", "sub", "mul", "neg", "eq", "ne", "lt", "le", "gt", "ge"]
 _SPECIAL = {

@@ -100,7 +100,9 @@ class Potential:
             left, right = search_support(fixed, lambda x: height.formula(x, coefficients), near)
             lower = left if lower is None else jnp.maximum(left, lower)
             upper = right if upper is None else jnp.minimum(right, upper)
-        return dataclasses.replace(curve, lower=lower, upper=upper)
+        curve = dataclasses.replace(curve, lower=lower, upper=upper)
+        crosses_zero = self.support[0] < 0 < self.support[1]
+        return curve.across_zero(self.trace.point.dtype) if crosses_zero else curve
 
     def outside(self, x: np.ndarray) -> np.ndarray:
         """Which entries of the concrete points `x` are known to lie outside the support."""

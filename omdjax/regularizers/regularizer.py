@@ -94,7 +94,7 @@ class Regularizer:
         """The point of `domain` that minimises `divergence(x, y)`."""
         y = as_inexact(y)
         setting = self.bind(y, domain)
-        setting.check_start(y, "y")
+        setting.check_start(y)
         return maps.step(setting, y, None, None)
 
     def route(self, x: Any) -> int:

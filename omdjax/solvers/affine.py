@@ -44,7 +44,7 @@ def on_affine(problem: Problem, matrix: jax.Array, target: jax.Array) -> Solutio
     """Maximises over the points between the problem's bounds with `matrix @ x == target`."""
     x, dual, _, miss = _maximize(problem, matrix, target)
     failure = flag(~(lax.stop_gradient(miss) <= 1), Failure.NOT_CONVERGED)
-    return Solution.unshifted(x, clamp(dual, *problem.dual_bounds()), failure)
+    return Solution.unshifted(x, clamp(dual, *problem.dual_bounds), failure)
 
 
 class _Path(NamedTuple):

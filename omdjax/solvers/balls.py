@@ -53,7 +53,7 @@ def on_l2_ball(problem: Problem, radius: jax.Array) -> Solution:
         if is_linear:  # Dividing theta keeps the closed form.
             slope = curve.forward(jnp.ones_like(multiplier))
             return problem._replace(theta=problem.theta * floats.divide(slope, slope + stiffness))
-        return problem._replace(curve=Stiffened(problem.curve, stiffness))
+        return problem._replace(curve=Stiffened(problem.curve, stiffness)).within((None, None))
 
     def shortfall(problem: Problem, radius: jax.Array, multiplier: jax.Array) -> jax.Array:
         """Nearly linear in the multiplier."""
@@ -78,6 +78,6 @@ def on_l2_ball(problem: Problem, radius: jax.Array) -> Solution:
     x = box.maximize(stiffen(problem, multiplier))
     pull = problem.weigh(multiplier) * x
     cancels = jnp.abs(pull) > jnp.abs(problem.theta) / 2
-    dual = jnp.where(cancels, curve.dual(x), clamp(problem.theta - pull, *problem.dual_bounds()))
+    dual = jnp.where(cancels, curve.dual(x), clamp(problem.theta - pull, *problem.dual_bounds))
     failed = ~(norm(x) <= radius * (1 + eps(x) ** 0.5))
     return Solution.unshifted(x, dual, flag(failed, Failure.NO_SOLUTION))

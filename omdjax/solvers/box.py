@@ -23,6 +23,7 @@ class Problem(NamedTuple):
         rates: Per-coordinate rates, which divide each term of the objective.
         lower: The bound below, None if nothing can bind.
         upper: The bound above, None if nothing can bind.
+        dual_bounds: The curve at those bounds, which `within` sets.
     """
 
     curve: Curve
@@ -32,24 +33,21 @@ class Problem(NamedTuple):
     rates: jax.Array | None = None
     lower: jax.Array | None = None
     upper: jax.Array | None = None
+    dual_bounds: Bounds = (None, None)
 
     def within(self, bounds: Bounds) -> "Problem":
         """The problem between `bounds` too, cut down to the support."""
         lower = self.lower if bounds[0] is None else clamp(bounds[0], self.lower, None)
         upper = self.upper if bounds[1] is None else clamp(bounds[1], None, self.upper)
         (first, last), (left, right) = self.curve.edges(self.theta), self.curve.walls(self.theta)
-        return self._replace(
-            lower=left if lower is None else clamp(lower, first, None),
-            upper=right if upper is None else clamp(upper, None, last),
-        )
-
-    def dual_bounds(self) -> Bounds:
-        lower, upper = (None if b is None else self.curve.dual(b) for b in (self.lower, self.upper))
-        return lower, upper
+        lower = left if lower is None else clamp(lower, first, None)
+        upper = right if upper is None else clamp(upper, None, last)
+        least, most = (None if end is None else self.curve.dual(end) for end in (lower, upper))
+        return self._replace(lower=lower, upper=upper, dual_bounds=(least, most))
 
     def pinned(self, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Which coordinates `theta` presses on the lower bound, and which on the upper."""
-        lower, upper = fill(self.dual_bounds(), theta)
+        lower, upper = fill(self.dual_bounds, theta)
         return (theta < lower) | (theta == -jnp.inf), (theta > upper) | (theta == jnp.inf)
 
     def point(self, theta: jax.Array, guess: jax.Array) -> jax.Array:
@@ -149,7 +147,8 @@ def _maximize_jvp(primals: Any, tangents: Any) -> Any:
 
 def on_box(problem: Problem) -> Solution:
     x = maximize(problem)
-    lower, upper = fill((problem.lower, problem.upper), x)
-    failed = ~floats.everywhere(jnp.isfinite(x) & (lower <= upper))
-    dual = clamp(problem.theta, *problem.dual_bounds())
+    failed = ~floats.all_finite(x)
+    if problem.lower is not None and problem.upper is not None:
+        failed |= ~floats.everywhere(problem.lower <= problem.upper)
+    dual = clamp(problem.theta, *problem.dual_bounds)
     return Solution.unshifted(x, dual, flag(failed, Failure.NO_SOLUTION), dual != problem.theta)

@@ -1,7 +1,7 @@
 """A separable potential as the solvers see it: an increasing map of each coordinate."""
 
 import dataclasses
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,16 +21,14 @@ class Forecast(NamedTuple):
     """One step of iterative inversion.
 
     Attributes:
-        point: The estimate of the inverse.
+        point: The estimate of the inverse; NaN where the map's slope is of no use.
         sensitivity: The inverse's slope there.
         residual: The map's value at the old estimate, minus the target.
-        settled: Whether `point` is accurate to rounding.
     """
 
     point: jax.Array
     sensitivity: jax.Array
     residual: jax.Array
-    settled: jax.Array
 
 
 class Curve:
@@ -68,13 +66,14 @@ class Curve:
         """The edges that a step may reach, because the map may be finite there."""
         return self.edges(like)
 
+    @jax.jit
     def limit(self, edge: jax.Array, inwards: ArrayLike) -> jax.Array:
         """The map at an edge, or its limit from just inside where the formula gives NaN."""
-        near, middle, far = (self.forward(just_inside(edge, inwards, n)) for n in (4, 2**10, 2**18))
+        points = [just_inside(edge, inwards, steps) for steps in (0, 4, 2**10, 2**18)]
+        direct, near, middle, far = jax.vmap(self.forward)(jnp.stack(points))
         rise = inwards * (middle - near)
         keeps_pace = (rise > 0.9 * inwards * (far - middle)) & (rise > 1e-5 * jnp.abs(near))
         limit = jnp.where(keeps_pace | ~jnp.isfinite(near), -inwards * jnp.inf, near)
-        direct = self.forward(edge)
         return jnp.where(jnp.isinf(edge), edge, jnp.where(jnp.isnan(direct), limit, direct))
 
     def interior(self, like: jax.Array, fraction: float = 0.5) -> jax.Array:
@@ -99,12 +98,9 @@ class Curve:
 
     def dual(self, x: jax.Array) -> jax.Array:
         """The map on the closed support, NaN outside it, with no NaN in its derivatives."""
-        value = lax.stop_gradient(self)._dual_value(lax.stop_gradient(x))
-        nudged = floats.with_derivative_of(x, self.inside(x))
-        finite = jnp.isfinite(value)
-        smooth = self.forward(jnp.where(finite, nudged, self.interior(x)))
-        return floats.with_derivative_of(jnp.where(finite, smooth, 0.0), value)
+        return _dual(self, x)
 
+    @jax.jit
     def _dual_value(self, x: jax.Array) -> jax.Array:
         value = jnp.where(jnp.isinf(x), x, self.forward(x))
         for edge, inwards in zip(self.edges(x), (1.0, -1.0), strict=True):
@@ -113,6 +109,7 @@ class Curve:
                 value = jnp.where(inwards * x < inwards * edge, jnp.nan, value)
         return value
 
+    @jax.jit
     def sensitivity(self, x: jax.Array) -> jax.Array:
         """The slope of the inverse at the point `x`."""
         reach = lax.stop_gradient(self._reach(x))
@@ -128,20 +125,20 @@ class Curve:
         reach = jnp.where(jnp.isinf(reach), x, reach)
         return jnp.where(reach == 0, 1.0, reach)
 
-    def forecast(self, theta: jax.Array, x: jax.Array, noise: ArrayLike = 0.0) -> Forecast:
+    @jax.jit
+    def forecast(self, theta: jax.Array, x: jax.Array) -> Forecast:
         """Inverts the power law that matches the map at `x` to second order.
 
         Unlike a Newton step, this is exact for logarithms and powers however far `theta` is.
-        A move smaller than `noise` counts as settled.
         """
         reach = self._reach(x)
         (value, slope), (_, bend) = jax.jvp(
             lambda x: jax.jvp(self.forward, (x,), (reach,)), (x,), (reach,)
         )
-        residual = value - theta
-        exponent = 1 + bend / slope
+        residual, compliance = value - theta, 1 / slope
+        exponent = 1 + bend * compliance
         exponent = jnp.where(jnp.abs(exponent) > 1e-3, exponent, -1e-3)
-        newton = -residual / slope
+        newton = -residual * compliance
         base = 1 + exponent * newton
         # Past the model's pole, stride towards it; past its origin, go on as Newton would.
         ratio = jnp.exp(jnp.where(base > 0, jnp.log(base) / exponent, _LONGEST_LOG_STEP))
@@ -149,14 +146,15 @@ class Curve:
         short = jnp.abs(newton) * (1 + jnp.abs(exponent)) < 1e-2
         series = newton * jnp.where(short, 1 + (1 - exponent) * newton / 2, 1.0)
         point = jnp.where(short | crosses, x + reach * series, (x - reach) + reach * ratio)
-        point = self.inside(point)
-        sensitivity = reach / slope * jnp.where(base > 0, ratio / base, 1.0)
-        scale = jnp.minimum(jnp.abs(reach), jnp.abs(x)) / (1 + jnp.abs(exponent - 1) / 4)
-        tolerance = eps(x) ** 0.5 * scale + noise if self.is_smooth else 8 * eps(x) * scale
-        settled = (jnp.abs(point - x) <= tolerance) & (slope * jnp.sign(reach) > 0)
-        settled &= jnp.isfinite(slope)
-        exact = jnp.abs(residual) <= 2 * eps(x) * jnp.abs(theta)
-        return Forecast(jnp.where(exact, x, point), sensitivity, residual, settled | exact)
+        sensitivity = reach * compliance * jnp.where(base > 0, ratio / base, 1.0)
+        return Forecast(
+            jnp.where(sensitivity > 0, self.inside(point), jnp.nan), sensitivity, residual
+        )
+
+    def is_settled(self, x: jax.Array, forecast: jax.Array) -> jax.Array:
+        """Whether the move from `x` is so short that its `forecast` is accurate to rounding."""
+        tolerance = eps(x) ** 0.45 if self.is_smooth else 8 * eps(x)
+        return jnp.abs(forecast - x) <= tolerance * jnp.minimum(abs(self._reach(x)), jnp.abs(x))
 
     def start(self, guess: jax.Array) -> jax.Array:
         """`guess`, made fit for `forecast`."""
@@ -170,10 +168,29 @@ class Curve:
         noise = eps(theta) * floats.largest(jnp.abs(start)) * (lower < 0).astype(theta.dtype)
 
         def probe(x: jax.Array) -> Probe:
-            forecast = self.forecast(theta, x, noise)
-            return Probe(forecast.residual, forecast.point, forecast.settled)
+            point, _, residual = self.forecast(theta, x)
+            exact = jnp.abs(residual) <= 2 * eps(x) * jnp.abs(theta)
+            settled = self.is_settled(x, point) | (self.is_smooth & (jnp.abs(point - x) < noise))
+            return Probe(residual, jnp.where(exact, x, point), settled | exact)
 
         return find_root(probe, start, lower, upper, skip=skip).value
+
+
+@jax.custom_jvp
+def _dual(curve: Curve, x: jax.Array) -> jax.Array:
+    return curve._dual_value(x)
+
+
+@_dual.defjvp
+def _dual_jvp(primals: Any, tangents: Any) -> Any:
+    value = _dual(*primals)
+    finite = jnp.isfinite(value)
+
+    def smooth(curve: Curve, x: jax.Array) -> jax.Array:
+        nudged = floats.with_derivative_of(x, curve.inside(x))
+        return jnp.where(finite, curve.forward(jnp.where(finite, nudged, curve.interior(x))), 0.0)
+
+    return value, jax.jvp(smooth, primals, tangents)[1]
 
 
 def fill(bounds: Bounds, like: jax.Array) -> tuple[jax.Array, jax.Array]:

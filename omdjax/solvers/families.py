@@ -98,7 +98,9 @@ class Power(Family):
 
     def backward(self, theta: jax.Array) -> jax.Array:
         if self._is_shifted:
-            return jnp.exp(jnp.log1p(jnp.maximum(theta / self.scale, -1.0)) / self.exponent)
+            return jnp.exp(jnp.log1p(floats.clamp(theta / self.scale, -1.0, None)) / self.exponent)
+        if self.exponent > 0:
+            return power(floats.clamp(theta / self.scale, 0.0, None), 1 / self.exponent)
         return power(jnp.abs(jnp.maximum(theta / self.scale, 0.0)), 1 / self.exponent)
 
     def sensitivity(self, x: jax.Array) -> jax.Array:
@@ -149,14 +151,14 @@ class Arcsinh(Family):
         return self.scale * jnp.where(far, jnp.sign(x) * logarithm, jnp.arcsinh(ratio))
 
     def backward(self, theta: jax.Array) -> jax.Array:
-        # One exponential and a short series: quicker than XLA's sinh, and it overflows later.
+        # Splitting the exponent keeps a tiny width times a huge sinh in range.
         t = theta / self.scale
-        series = jnp.ones_like(t)
-        for k in range(jnp.finfo(t.dtype).bits // 8, 0, -1):
-            series = 1 + series * (t * t) * (1 / (2 * k * (2 * k + 1)))
+        series = lift(0.0, t)
+        for k in range(jnp.finfo(t.dtype).bits // 8, -1, -1):
+            series = series * (t * t) + self.width / math.factorial(2 * k + 1)
         root = jnp.exp(jnp.abs(t) / 2)
-        size = (self.width / 2 * root) * (root - 1 / (root * root * root))
-        return jnp.where(jnp.abs(t) < 1, self.width * t * series, jnp.where(t < 0, -size, size))
+        size = (self.width / 2 * root) * root - self.width / 2 / (root * root)
+        return jnp.where(jnp.abs(t) < 1, t * series, jnp.where(t < 0, -size, size))
 
     def sensitivity(self, x: jax.Array) -> jax.Array:
         unit = jax.lax.stop_gradient(jnp.abs(x) + self.width)

@@ -1,11 +1,15 @@
 """Small tools for floating-point arrays."""
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
+
+_SHORT = 32
 
 
 def eps(x: Any) -> float:
@@ -25,17 +29,53 @@ def huge(x: Any) -> float:
 def lift(value: ArrayLike, like: jax.Array) -> jax.Array:
     """`value` with the real dtype and the rank of `like`."""
     array = jnp.asarray(value, jnp.finfo(like.dtype).dtype)
+    if array.ndim == like.ndim:
+        return array
     return lax.expand_dims(array, range(like.ndim - array.ndim))
 
 
+def _reduce_short(operation: Any, identity: float, *arrays: jax.Array) -> list[jax.Array]:
+    """One loop over short points. XLA's CPU kernel for a lone reduction is 5 times slower there."""
+    operands = tuple(jnp.broadcast_arrays(*arrays)) * (2 if len(arrays) == 1 else 1)
+    starts = tuple(np.array(identity, array.dtype) for array in operands)
+    results = lax.reduce(
+        operands, starts, lambda a, b: tuple(map(operation, a, b)), (operands[0].ndim - 1,)
+    )
+    return [result[..., None] for result in results[: len(arrays)]]
+
+
+def _is_short(x: jax.Array) -> bool:
+    return x.ndim > 0 and 1 < x.shape[-1] <= _SHORT and not any(jax.typeof(x).sharding.spec)
+
+
+@jax.custom_jvp
+def totals(*arrays: jax.Array) -> list[jax.Array]:
+    """The sum over each point, for arrays of one shape. Tangents need `jnp.sum` instead."""
+    if _is_short(arrays[0]):
+        return _reduce_short(lax.add, 0.0, *arrays)
+    return [jnp.sum(array, axis=-1, keepdims=True) for array in arrays]
+
+
+@totals.defjvp
+def _totals_jvp(primals: Any, tangents: Any) -> Any:
+    return totals(*primals), [jnp.sum(tangent, axis=-1, keepdims=True) for tangent in tangents]
+
+
 def total(x: jax.Array) -> jax.Array:
-    """The sum over each point."""
-    return jnp.sum(x, axis=-1, keepdims=True)
+    return totals(x)[0]
 
 
 def largest(x: jax.Array) -> jax.Array:
-    """The largest entry of each point."""
+    """The largest entry of each point, as a constant. XLA may skip a NaN here, but not in sums."""
+    x = lax.stop_gradient(x)
+    if _is_short(x):
+        return _reduce_short(lax.max, -np.inf, x)[0]
     return jnp.max(x, axis=-1, keepdims=True)
+
+
+def all_finite(x: jax.Array) -> jax.Array:
+    """Whether each point is finite. A sum of floats is quicker than a reduction of booleans."""
+    return jnp.isfinite(total(lax.stop_gradient(x) * 2.0**-32))
 
 
 def everywhere(mask: jax.Array) -> jax.Array:
@@ -45,13 +85,15 @@ def everywhere(mask: jax.Array) -> jax.Array:
 
 def norm(x: jax.Array) -> jax.Array:
     """The Euclidean norm of each point: no overflow, and a zero derivative at the origin."""
-    scale = lax.stop_gradient(largest(jnp.abs(x)))
+    scale = largest(jnp.abs(x))
     squares = total(jnp.square(divide_or_zero(jnp.abs(x), scale)))
     return scale * jnp.sqrt(jnp.where(scale == 0, 1.0, squares))
 
 
 def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
-    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+    """At full precision. A CPU has no other, and is slower if asked for it."""
+    default, highest = (functools.partial(jnp.matmul, precision=p) for p in ("default", "highest"))
+    return lax.platform_dependent(a, b, cpu=default, default=highest)
 
 
 def clamp(x: jax.Array, lower: ArrayLike | None, upper: ArrayLike | None) -> jax.Array:
@@ -90,8 +132,13 @@ def divide(a: jax.Array, b: jax.Array) -> jax.Array:
 @divide.defjvp
 def _divide_jvp(primals: Any, tangents: Any) -> Any:
     (a, b), (da, db) = primals, tangents
-    quotient = divide(a, b)
-    return quotient, divide(da, b) - quotient * divide(db, b)
+    quotient, inverse = divide(a, b), _reciprocal(b)
+    return quotient, da * inverse - quotient * (db * inverse)
+
+
+def _reciprocal(x: jax.Array) -> jax.Array:
+    """XLA stores each quotient that is used twice, so derivatives share this one."""
+    return divide(jnp.ones((), x.dtype), x)
 
 
 def divide_or_zero(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -106,13 +153,13 @@ def log(x: jax.Array) -> jax.Array:
 
 @log.defjvp
 def _log_jvp(primals: Any, tangents: Any) -> Any:
-    return log(*primals), divide(*tangents, *primals)
+    return log(*primals), tangents[0] * _reciprocal(*primals)
 
 
 def power(x: jax.Array, p: float) -> jax.Array:
     """`x ** p` for x >= 0. On CPU, `pow` costs 3 times `exp(p * log(x))` and 15 times `sqrt`."""
     if p < 0 and (2 * p).is_integer():
-        return divide(jnp.ones((), x.dtype), power(x, -p))
+        return _reciprocal(power(x, -p))
     if p.is_integer():
         return x ** int(p)
     if (2 * p).is_integer():

@@ -24,7 +24,7 @@ def on_simplex(problem: Problem, mass: jax.Array) -> Solution:
     problem = problem._replace(theta=theta, shift=problem.shift + pivot)
     x, multiplier, miss = _maximize(problem, mass)
     failure = flag(~(lax.stop_gradient(miss) <= 1), Failure.NO_SOLUTION)
-    lower, upper = problem.dual_bounds()
+    lower, upper = problem.dual_bounds
     if problem.rates is not None:
         dual = clamp(theta + problem.weigh(multiplier), lower, upper)
         return Solution.unshifted(x, dual, failure)
@@ -100,7 +100,8 @@ def _maximize_jvp(primals: Any, tangents: Any) -> Any:
         change = change._replace(theta=change.theta + multiplier * change.rates)
     sensitivity, move = respond(problem, change, problem.theta + problem.weigh(multiplier), x)
     sensitivity = problem.weigh(sensitivity)
-    shift = divide_or_zero(mass_change - total(move), total(sensitivity))
+    excess = jnp.sum(move, axis=-1, keepdims=True) - mass_change
+    shift = divide_or_zero(-excess, total(sensitivity))
     return (x, multiplier, miss), (move + sensitivity * shift, shift, jnp.zeros_like(miss))
 
 
@@ -153,8 +154,8 @@ def _search(problem: Problem, mass: jax.Array, start: jax.Array, guess: Any, ski
         if not (_is_plain(problem) and curve.has_closed_form):
             lower, upper = fill((problem.lower, problem.upper), x)
             sensitivity = jnp.where((lower < x) & (x < upper) & (sensitivity > 0), sensitivity, 0.0)
-        current = total(x)
-        step = _newton_step(current, mass, total(problem.weigh(sensitivity)), exponent)
+        current, slope = floats.totals(x, problem.weigh(sensitivity))
+        step = _newton_step(current, mass, slope, exponent)
         settled = jnp.abs(current - mass) <= tolerance
         if isinstance(curve, Family) and _is_plain(problem):
             # Nothing binds, so a step that barely moves the largest weight needs no check.
@@ -167,18 +168,22 @@ def _search(problem: Problem, mass: jax.Array, start: jax.Array, guess: Any, ski
 
     root = find_root(probe, start, skip=skip)
 
-    def blend(result: Any) -> Any:
-        # The sum jumps between neighbouring multipliers, so the answer lies between their points.
+    def blend(_: Any) -> Any:
+        # Where the sum jumps between neighbouring multipliers, the answer lies between their points.
         floor = _floor(problem)
-        low, high = (jnp.minimum(point(end), mass - total(floor) + floor) for end in root[1:3])
+        ends = jnp.stack(
+            [jnp.where(root.settled, root.value, end) for end in (root.low, root.high)]
+        )
+        low, high = clamp(jax.vmap(point)(ends), None, (mass - total(floor) + floor)[None])
         share = jnp.clip(divide_or_zero(mass - total(low), total(high - low)), 0.0, 1.0)
         x = low + share * (high - low)
-        miss = jnp.abs(total(x) - mass) / (16 * tolerance) + 0 * root.value
-        return jnp.where(root.settled, result[0], x), jnp.where(root.settled, 0.0, miss)
+        return x, jnp.abs(total(x) - mass) / (16 * tolerance) + 0 * root.value
 
-    result = point(root.value), jnp.zeros_like(root.value)
-    x, miss = only_if(~jnp.all(root.settled), blend, result)
-    return x, root.value, miss
+    if curve.has_closed_form:
+        x, miss = only_if(~jnp.all(root.settled), blend, (point(root.value), 0 * root.value))
+    else:
+        x, miss = blend(None)
+    return x, root.value, jnp.where(root.settled, 0.0, miss)
 
 
 def _size(problem: Problem, mass: jax.Array) -> jax.Array:
@@ -193,20 +198,20 @@ def _joint_newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Any:
     """Moves the point and the multiplier together: quick, but with no safeguard."""
     curve, limit = problem.curve, _limit(problem, mass)
     floor = _floor(problem)
-    ceiling = 2 * (mass - total(floor)) + floor
+    ceiling = 2 * (mass - total(floor)) + floats.largest(floor)
 
     def unfinished(carry: Any) -> jax.Array:
         return (carry[0] < _JOINT_STEPS) & ~jnp.all(carry[-1])
 
     def improve(carry: Any) -> Any:
-        count, x, shift, _ = carry
+        count, old, shift, _ = carry
         theta = problem.theta + problem.weigh(shift)
         low, high = problem.pinned(theta)
-        forecast = curve.forecast(theta, curve.inside(x))
+        forecast = curve.forecast(theta, curve.inside(old))
         pinned = low | high
-        x = problem.pin(jnp.minimum(forecast.point, ceiling), low, high)
+        x = problem.pin(clamp(forecast.point, None, ceiling), low, high)
         sensitivity = problem.weigh(jnp.where(pinned, 0.0, forecast.sensitivity))
-        current, slope = total(x), total(sensitivity)
+        current, slope = floats.totals(x, sensitivity)
         close = jnp.abs(current - mass) <= 4 * eps(x) * _size(problem, mass)
         step = jnp.where(close, 0.0, limit(shift + _newton_step(current, mass, slope, 0.0)) - shift)
         # The step moves the point to first order, which is the last correction once it is short.
@@ -214,7 +219,7 @@ def _joint_newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Any:
         short = jnp.abs(move) <= (eps(x) ** 0.5 if curve.is_smooth else 8 * eps(x)) * jnp.abs(x)
         low_after, high_after = problem.pinned(theta + problem.weigh(step))
         steady = (low == low_after) & (high == high_after)
-        settled = floats.everywhere((forecast.settled | pinned) & short & steady)
+        settled = floats.everywhere((curve.is_settled(old, x) | pinned) & short & steady)
         moved = jnp.where(move > -x / 2, x + move, jnp.where(x > 0, x / 2, x))
         return count + 1, clamp(moved, problem.lower, problem.upper), shift + step, settled
 
