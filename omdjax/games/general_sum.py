@@ -21,6 +21,7 @@ from omdjax.games.play import (
 from omdjax.optimizers import MirrorState, Optimizer, hedge
 from omdjax.simulation.bundle import Bundle
 from omdjax.solvers.compensated import Sum
+from omdjax.solvers.floats import matmul
 
 
 class SelfPlay(NamedTuple):
@@ -105,7 +106,7 @@ def _action_values(table: jax.Array, strategies: list[jax.Array], player: int) -
     """Returns the expected payoff of each of one player's actions against the others."""
     for other in reversed(range(len(strategies))):
         if other != player:
-            table = jnp.tensordot(table, strategies[other], (other, 0), precision="highest")
+            table = matmul(jnp.moveaxis(table, other, -1), strategies[other])
     return table
 
 
