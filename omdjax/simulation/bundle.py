@@ -1,12 +1,13 @@
 """Passing learners and environments through `jax.jit` without recompiling."""
 
-import dataclasses
 import numbers
 from typing import Any
 
 import jax
 import numpy as np
 import optax
+
+from omdjax.domains.base import pytree, static
 
 
 class _Static:
@@ -24,14 +25,15 @@ class _Static:
         return isinstance(other, _Static) and self._key == other._key
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@pytree
 class Bundle:
     """A pytree whose arrays are traced, and whose other leaves select the compiled code."""
 
     arrays: list[Any]
-    others: tuple[_Static | None, ...] = dataclasses.field(metadata={"static": True})
-    structure: Any = dataclasses.field(metadata={"static": True})
+    others: tuple[_Static | None, ...] = static()
+    structure: Any = static()
+    # JAX takes the structures of two dataclasses with the same fields as equal.
+    kinds: tuple[type, ...] = static()
 
     @classmethod
     def of(cls, tree: Any) -> "Bundle":
@@ -42,9 +44,15 @@ class Bundle:
             None if isinstance(leaf, jax.Array | np.ndarray) else _Static(leaf) for leaf in leaves
         )
         arrays = [leaf for leaf, other in zip(leaves, others, strict=True) if other is None]
-        return cls(arrays, others, structure)
+        return cls(arrays, others, structure, _kinds(structure))
 
     def open(self) -> Any:
         arrays = iter(self.arrays)
         leaves = [next(arrays) if other is None else other.value for other in self.others]
         return jax.tree.unflatten(self.structure, leaves)
+
+
+def _kinds(structure: Any) -> tuple[type, ...]:
+    """The classes of a tree's inner nodes."""
+    node = structure.node_data()
+    return () if node is None else sum(map(_kinds, structure.children()), (node[0],))

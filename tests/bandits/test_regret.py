@@ -132,7 +132,7 @@ def test_bandit_pca(sampling, horizons):
 
 
 @pytest.mark.parametrize("horizons", HORIZONS)
-@pytest.mark.parametrize("p", [1.2, 2.0])
+@pytest.mark.parametrize("p", [1.5, pytest.param(1.2, marks=pytest.mark.slow)])
 def test_lp_ball(p, horizons):
     means = np.array([0.6, -0.3, 0.0, 0.2])
     assert_learns(

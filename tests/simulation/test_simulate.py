@@ -170,6 +170,13 @@ def test_a_second_call_neither_traces_nor_compiles(caplog):
     assert "Compiling" not in caplog.text
 
 
+def test_environments_with_the_same_fields_do_not_share_compiled_code():
+    learner = omd.hedge(0.5)
+    simulate(learner, environments.sequence(LOSSES))
+    with pytest.raises(ValueError, match="cannot play"):
+        simulate(learner, environments.samples(LOSSES))
+
+
 def test_a_failed_run_is_reported_and_spoils_no_other():
     @pytree
     class Faulty(environments.Environment):
