@@ -7,7 +7,9 @@ import optax
 import pytest
 import scipy.optimize
 
+from omdjax.optimizers import mirror_descent
 from omdjax.portfolios import backtest, best_rebalanced, exponentiated_gradient, online_newton_step
+from omdjax.regularizers import log_barrier
 
 
 def market(days, assets, volatility, seed=0):
@@ -129,8 +131,8 @@ def test_in_a_horse_race_the_best_portfolio_is_the_frequency_of_wins():
 
 
 def test_a_backtest_that_fails_raises():
-    with pytest.raises(ValueError, match="gradient"):
-        backtest(exponentiated_gradient(1e3), [[1.0, 0.0], [0.0, 1.0], [1.0, 1.0]])
+    with pytest.raises(ValueError, match="no solution"):
+        backtest(mirror_descent(10.0, log_barrier()), np.ones((3, 2)))
     with pytest.raises(ValueError, match="day 1"):
         backtest(optax.sgd(10.0), [[2.0, 1.0], [1.0, 1.0], [1.0, 1.0]])
 
