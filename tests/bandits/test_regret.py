@@ -97,7 +97,10 @@ BOUNDS = {
 }
 
 
-@pytest.mark.parametrize("name", BOUNDS)
+# A name with a comma is a variant of another learner in the table.
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow if "," in name else ()) for name in BOUNDS]
+)
 def test_a_bandit_on_arms_meets_its_bound(name):
     learner, environment, bound = BOUNDS[name]
     assert bound < 0.6 * T  # which a learner that never moves exceeds

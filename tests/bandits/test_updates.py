@@ -148,8 +148,10 @@ def test_pca_against_full_decompositions(sampling):
         np.testing.assert_allclose(learner.density(state), np.linalg.inv(inverse), atol=2e-5)
 
 
-@pytest.mark.parametrize("rounds", [30_000, pytest.param(10**6, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("size", [4, 32])
+@pytest.mark.parametrize(
+    ("size", "rounds"),
+    [(4, 30_000), *(pytest.param(size, 10**6, marks=pytest.mark.slow) for size in (4, 32))],
+)
 def test_the_sparse_basis_stays_orthogonal(size, rounds):
     environment = omd.environments.spiked(np.arange(size) + 1.0)
     learner = bandits.pca(horizon=rounds)

@@ -134,7 +134,7 @@ def test_jit_and_vmap_over_q_and_gaps():
     np.testing.assert_allclose(swept[2], regret(0.7, 0.4), atol=1e-5)
 
 
-@pytest.mark.parametrize("records", [5, 7])
+@pytest.mark.parametrize("records", [7, pytest.param(5, marks=pytest.mark.slow)])
 def test_gradients_in_the_rate_and_the_losses(records):
     def regret(rate, scale):
         environment = environments.sequence(scale * jnp.asarray(LOSSES))
