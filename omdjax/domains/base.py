@@ -1,7 +1,6 @@
 """What every domain provides."""
 
-import dataclasses
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,19 +8,6 @@ import jax.numpy as jnp
 from omdjax.domains.layout import Axis, Layout
 from omdjax.solvers.box import Problem, Solution
 from omdjax.solvers.curves import Bounds
-
-T = TypeVar("T")
-
-
-def static(default: Any = dataclasses.MISSING) -> Any:
-    """A field that is part of a pytree's structure."""
-    return dataclasses.field(default=default, metadata={"static": True})
-
-
-@dataclass_transform(frozen_default=True)
-def pytree(cls: type[T]) -> type[T]:
-    """An immutable record that passes through `jit`, `vmap` and `grad`."""
-    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
 
 class Domain:

@@ -7,12 +7,13 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from omdjax.domains.base import Domain, empty, pytree, static
+from omdjax.domains.base import Domain, empty
 from omdjax.domains.layout import Axis, Layout
 from omdjax.solvers.affine import on_affine
 from omdjax.solvers.arguments import checked, is_concrete
 from omdjax.solvers.box import Problem, Solution
 from omdjax.solvers.floats import matmul
+from omdjax.solvers.records import pytree, static
 
 _ROUNDING = 1e-5  # Redundant rows may disagree by this much, as sums of float32 data do.
 

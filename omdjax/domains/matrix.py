@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from omdjax.domains.base import Domain, pytree
+from omdjax.domains.base import Domain
 from omdjax.domains.layout import Layout
 from omdjax.domains.vector import l1_ball, simplex
 from omdjax.solvers.arguments import positive
+from omdjax.solvers.records import pytree
 
 
 @pytree

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from omdjax.domains.base import Domain, empty, pytree, static
+from omdjax.domains.base import Domain, empty
 from omdjax.domains.layout import Axis, Layout
 from omdjax.solvers import floats
 from omdjax.solvers.arguments import checked, is_concrete, known, positive
@@ -15,6 +15,7 @@ from omdjax.solvers.balls import on_l1_ball, on_l2_ball
 from omdjax.solvers.box import Problem, Solution, on_box
 from omdjax.solvers.curves import Bounds
 from omdjax.solvers.families import EUCLIDEAN, Family
+from omdjax.solvers.records import pytree, static
 from omdjax.solvers.simplex import marginal, on_simplex
 
 _ROUNDING = 1e-6  # Ten caps of 0.1 make a total of 1, in any dtype.
@@ -43,8 +44,8 @@ def unconstrained(*, axis: Axis = -1) -> Domain:
 
     Example:
         >>> import omdjax as omd
-        >>> print(omd.mirror_step([1.0, 2.0], [1.0, 0.0], 0.5, omd.euclidean(), omd.unconstrained()))
-        [0.5 2. ]
+        >>> print(omd.log_barrier().inverse_map([-2.0, -4.0], omd.unconstrained()))
+        [0.5  0.25]
     """
     return Unconstrained(_hashable(axis))
 

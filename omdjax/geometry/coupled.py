@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import lax
 
 from omdjax.domains import Affine, Domain, L2Ball, Spectrahedron
-from omdjax.domains.base import pytree, static
 from omdjax.geometry.base import Geometry, limit_value
 from omdjax.potentials.potential import Potential, each_point
 from omdjax.potentials.probing import Traits
@@ -17,6 +16,7 @@ from omdjax.solvers.box import Solution
 from omdjax.solvers.curves import Bounds, fill
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.floats import just_inside, lift
+from omdjax.solvers.records import pytree, static
 from omdjax.solvers.regions import Bounded, Cone, Region, least_weight
 
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from omdjax.geometry import moves
 from omdjax.geometry.base import Geometry
+from omdjax.geometry.context import run_like
 from omdjax.geometry.setting import Setting
 from omdjax.solvers import floats
 from omdjax.solvers.box import Solution
@@ -16,13 +17,10 @@ from omdjax.solvers.failure import spoil
 
 
 def _compiled(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
-    """Packs the first array and builds its geometry, under `jit`."""
-
     @jax.jit
     @functools.wraps(function)
     def wrapper(setting: Setting, x: jax.Array, *rest: Any) -> jax.Array:
-        with jax.default_matmul_precision("highest"):
-            return function(setting, x, *rest)
+        return run_like(x, function, setting, x, *rest)
 
     return wrapper
 
@@ -108,7 +106,9 @@ def step(setting: Setting, x: jax.Array, grad: jax.Array | None, rate: Any) -> j
     if grad is not None:
         rate = pack_rate(setting, rate)
         rates = per_coordinate(rate)
-        theta = moves.descend(geometry, theta, geometry.admit(setting.pack(grad)), rate)
+        theta = moves.descend(
+            theta, geometry.center(geometry.admit(setting.pack(grad)), theta, rate), rate
+        )
     found = geometry.solve(theta, origin_offset(geometry, start), start, rates)
     point = moves.emit(geometry, found.point, found.dual, x)
     return setting.layout.unpack(spoil(point, found.failure)).astype(x.dtype)

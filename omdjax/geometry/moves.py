@@ -24,9 +24,9 @@ def block(dual: jax.Array, grad: jax.Array) -> tuple[jax.Array, jax.Array]:
     return jnp.where(infinite, -grad, dual), jnp.where(infinite, 0.0, grad)
 
 
-def descend(geometry: Geometry, dual: jax.Array, grad: jax.Array, rate: jax.Array) -> jax.Array:
-    """`dual - rate * grad`, up to a shift that the domain ignores."""
-    dual, grad = block(dual, geometry.center(grad, dual, rate))
+def descend(dual: jax.Array, grad: jax.Array, rate: jax.Array) -> jax.Array:
+    """`dual - rate * grad`, for a gradient that has been centred."""
+    dual, grad = block(dual, grad)
     return dual - rate.astype(grad.dtype) * grad
 
 

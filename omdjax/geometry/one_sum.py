@@ -1,5 +1,6 @@
 """Route 2 for `outer(sum of terms)`: one more unknown, the slope of `outer`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -7,13 +8,14 @@ import jax.numpy as jnp
 from jax import lax
 
 from omdjax.domains import Simplex, Unconstrained
-from omdjax.domains.base import pytree
 from omdjax.geometry.separable import Coordinatewise
 from omdjax.potentials.potential import each_point
 from omdjax.solvers import floats
 from omdjax.solvers.box import Solution
 from omdjax.solvers.failure import Failure, flag
+from omdjax.solvers.families import SignedPower
 from omdjax.solvers.floats import divide, eps, largest, lift, total
+from omdjax.solvers.records import pytree
 from omdjax.solvers.roots import Probe, find_root, implicit_root
 
 
@@ -76,87 +78,120 @@ class OneSum(Coordinatewise):
     def solve(
         self, theta: jax.Array, offset: jax.Array, guess: jax.Array, rates: jax.Array | None = None
     ) -> Solution:
-        theta, degree = theta + offset, self.potential.degree
-        if degree is None or not isinstance(self.domain, Unconstrained):
-            found = self._solve(theta, guess)
+        theta, curve = theta + offset, self.curve
+        guess = lax.stop_gradient(jnp.where(jnp.isfinite(guess), guess, 0.0))
+        is_free = isinstance(self.domain, Unconstrained) and not jax.tree.leaves(curve.walls(theta))
+        if is_free and isinstance(curve, SignedPower) and curve.bias == 0:
+            found = self._along_ray(theta, guess, curve.exponent)
+        elif is_free and not curve.is_smooth:
+            # A traced exponent may turn out to be 1, which leaves the terms with no inverse.
+            flat = floats.everywhere(
+                curve.forward(lift(0.25, theta)) == curve.forward(lift(0.5, theta))
+            )
+            ray = self._along_ray(jnp.where(flat, theta, 0.0), guess, 0.0)
+            nested = self._nested(jnp.where(flat, 0.0, theta), guess)
+            found = jax.tree.map(lambda a, b: jnp.where(flat, a, b), ray, nested)
         else:
-            unit = self._unit(theta)
-            found = self._solve(theta / unit, guess / self._unit(guess))
-            point = found.point * unit ** (1 / degree)
-            failure = flag(~floats.all_finite(point), Failure.NO_SOLUTION, found.failure)
-            found = found._replace(point=point, dual=theta, failure=failure)
+            found = self._nested(theta, guess)
+        if is_free:
+            found = found._replace(dual=theta, offset=jnp.zeros_like(offset))
         return found._replace(multiplier=found.multiplier + offset)
 
-    def _is_flat(self, like: jax.Array) -> jax.Array:
-        """Whether the terms are multiples of abs(x), as in the l_p barrier at p = 1."""
-        low, high = (self.curve.forward(lift(x, like)) for x in (0.25, 0.5))
-        return floats.everywhere(low == high) & isinstance(self.domain, Unconstrained)
-
-    def _trial(
-        self, theta: jax.Array, guess: jax.Array, unknown: jax.Array
-    ) -> tuple[Solution, Any]:
-        """The point for one value of the unknown, and a residual that rises with the unknown.
-
-        The unknown is the outer slope. For flat terms the slope is known and the point lies on
-        the coordinates of largest `abs(theta)`, so there it is the point's l1 norm.
-        """
-        flat = self._is_flat(theta)
-        slope = jnp.where(flat, 1.0, unknown)
-        scaled = divide(jnp.where(flat, 0.0, theta), slope) - self.curve.bias
-        found = self.solve_terms(self.problem(scaled, guess))
-        ratios = divide(theta, jnp.where(flat, self.curve.forward(lift(0.5, theta)), 1.0))
-        needed = jnp.max(jnp.abs(ratios), axis=-1, keepdims=True)
-        signs = jnp.where(jnp.abs(ratios) == needed, jnp.sign(theta), 0.0)
-        point = jnp.where(flat, unknown * signs / jnp.maximum(total(abs(signs)), 1.0), found.point)
-        s, reference = self._sum(point), lax.stop_gradient(self._sum(guess))
+    def _ratio(self, slope: jax.Array, s: jax.Array, inside: jax.Array) -> jax.Array:
+        """`slope` over the outer slope at `s`; negative past the pole above the sum `inside`."""
         value, actual = self._outer(s)
-        # Beyond a pole the formula may be finite again, but it no longer rises with the sum.
-        falls = (s > reference) & (value < self._outer(reference)[0] - 1e-3 * (1 + jnp.abs(value)))
-        ratio = divide(jnp.where(flat, needed, slope), actual)
-        ratio = jnp.where(jnp.isnan(ratio) | (falls & (ratio > 0)), -1.0, ratio)
-        found = found._replace(
-            point=point,
-            dual=jnp.where(flat, theta, slope * found.dual),
-            offset=jnp.where(flat, 0.0, slope * (found.offset + self.curve.bias)),
-            multiplier=slope
-            * (found.multiplier + self.curve.bias)
-            * float(isinstance(self.domain, Simplex)),
-        )
-        return found, jnp.where(flat, 1 - ratio, ratio - 1)
+        # There the formula may be finite again, but it no longer rises with the sum.
+        falls = (s > inside) & (value < self._outer(inside)[0] - 1e-3 * (1 + jnp.abs(value)))
+        ratio = divide(slope, actual)
+        return jnp.where(jnp.isnan(ratio) | (falls & (ratio > 0)), -1.0, ratio)
 
-    def _solve(self, theta: jax.Array, guess: jax.Array) -> Solution:
-        guess = lax.stop_gradient(jnp.where(jnp.isfinite(guess), guess, 0.0))
-        fixed, fixed_theta = lax.stop_gradient((self, theta))
-        flat = fixed._is_flat(theta)
+    def _along_ray(self, theta: jax.Array, guess: jax.Array, p: float) -> Solution:
+        """For terms whose gradient is a power p: theta fixes the direction, up to one length."""
+        scale = jnp.abs(self.curve.forward(lift(1.0, theta)))
+        if p == 0:  # The limit from above: the largest entries share the length equally.
+            size = jnp.max(jnp.abs(theta), axis=-1, keepdims=True)
+            signs = jnp.where(jnp.abs(theta) == size, jnp.sign(theta), 0.0)
+            direction = signs / jnp.maximum(total(jnp.abs(signs)), 1.0)
+        else:
+            size = self._unit(theta)
+            direction = SignedPower(exponent=p).backward(theta / size)
+        at_origin = self._sum(jnp.zeros_like(theta[(slice(1),) * (theta.ndim - 1)]))
+        rise = self._sum(direction) - at_origin
 
-        def probe(unknown: jax.Array) -> Probe:
-            miss, slope = jax.jvp(
-                lambda u: fixed._trial(fixed_theta, guess, u)[1], (unknown,), (unknown,)
+        def residual(geometry: OneSum, terms: Any, length: jax.Array) -> jax.Array:
+            slope, at_origin, rise = terms
+            power = floats.power(length, p)
+            return 1 - geometry._ratio(
+                divide(slope, power), at_origin + rise * power * length, at_origin
             )
-            # Far above the root the ratio is a power of the unknown, so step in logarithms.
-            logarithmic = jnp.exp(-jnp.log1p(miss) * (1 + miss) / slope)
-            factor = jnp.where((miss > -0.5) & ~flat, logarithmic, 1 - miss / slope)
-            settled = (jnp.abs(factor - 1) <= 4 * eps(miss)) & (slope > 0) & (abs(miss) < 0.5)
-            return Probe(miss, unknown * factor, settled)
 
-        start = fixed._outer(fixed._sum(guess))[1]
-        start = jnp.where((start > 1e-10) & (start < 1e10) & ~flat, start, 0.5)
-        zero = jnp.zeros_like(start)
-        rests = flat & (fixed._trial(fixed_theta, guess, jnp.where(flat, zero, 1.0))[1] >= 0)
-        root = find_root(probe, start, 0.0, skip=rests)
-        unknown = jnp.where(root.settled, root.value, jnp.where(flat, root.low, root.high))
-        unknown = implicit_root(
-            lambda u: jnp.where(rests, u, self._trial(theta, guess, u)[1]),
-            jnp.where(rests, 0.0, unknown),
+        terms = size / scale, at_origin, rise
+        if (degree := self.potential.degree) is not None:
+            length = divide(terms[0], self._outer(rise)[1]) ** (1 / degree)
+        else:
+            start = jnp.where(largest(jnp.abs(guess)) > 0, largest(jnp.abs(guess)), 0.1)
+            rests = (residual(self, terms, jnp.zeros_like(size)) >= 0) & (p == 0)
+            length = _root(residual, self, terms, start, rests, is_length=True)
+        point = length * direction
+        return Solution.unshifted(
+            point, theta, flag(~floats.all_finite(point + theta), Failure.NO_SOLUTION)
         )
-        found, _ = self._trial(theta, guess, unknown)
+
+    def _scaled(self, theta: jax.Array, guess: jax.Array, slope: jax.Array) -> Solution:
+        return self.solve_terms(self.problem(divide(theta, slope) - self.curve.bias, guess))
+
+    def _nested(self, theta: jax.Array, guess: jax.Array) -> Solution:
+        """Finds the outer slope, with a separable solve for each trial of it."""
+        inside = lax.stop_gradient(self)._sum(guess)
+
+        def residual(geometry: OneSum, theta: jax.Array, slope: jax.Array) -> jax.Array:
+            s = geometry._sum(geometry._scaled(theta, guess, slope).point)
+            return geometry._ratio(slope, s, inside) - 1
+
+        start = lax.stop_gradient(self)._outer(inside)[1]
+        start = jnp.where((start > 1e-10) & (start < 1e10), start, 1.0)
+        slope = _root(residual, self, theta, start, start < 0, is_length=False)
+        found = self._scaled(theta, guess, slope)
         s = lax.stop_gradient(self._sum(found.point))
-        underflows = (jnp.abs(s) < floats.tiny(s) ** 0.8) & (
-            largest(abs(found.point)) > eps(s) ** 2
+        underflows = (abs(s) < floats.tiny(s) ** 0.8) & (largest(abs(found.point)) > eps(s) ** 2)
+        lost = ~jnp.isfinite(slope + s) | underflows
+        offset, multiplier = (slope * (part + self.curve.bias) for part in found[2:4])
+        return found._replace(
+            dual=slope * found.dual,
+            offset=offset,
+            multiplier=multiplier if isinstance(self.domain, Simplex) else jnp.zeros_like(offset),
+            failure=flag(lost, Failure.NO_SOLUTION, found.failure),
         )
-        lost = ~jnp.isfinite(root.value + s) | (root.value == 0) | underflows
-        if isinstance(self.domain, Unconstrained) and not any(
-            e is not None for e in self.curve.walls(theta)
-        ):
-            found = found._replace(dual=theta, offset=zero)
-        return found._replace(failure=flag(lost, Failure.NO_SOLUTION, found.failure))
+
+
+def _root(
+    residual: Callable[[OneSum, Any, jax.Array], jax.Array],
+    geometry: OneSum,
+    data: Any,
+    start: jax.Array,
+    is_zero: jax.Array,
+    is_length: bool,
+) -> jax.Array:
+    """The differentiable positive root of a rising residual, which is a ratio's distance from 1."""
+    fixed = lax.stop_gradient((geometry, data))
+    sign = -1 if is_length else 1
+
+    def probe(unknown: jax.Array) -> Probe:
+        miss, slope = jax.jvp(lambda u: residual(*fixed, u), (unknown,), (unknown,))
+        # Away from a pole the ratio is nearly a power of the unknown, so step in logarithms.
+        ratio = 1 + sign * miss
+        logarithmic = jnp.exp(-sign * jnp.log(ratio) * ratio / slope)
+        factor = jnp.where(ratio > 0.5, logarithmic, 1 - miss / slope)
+        settled = (jnp.abs(factor - 1) <= 4 * eps(miss)) & (slope > 0) & (abs(miss) < 0.5)
+        return Probe(miss, unknown * factor, settled)
+
+    root = find_root(probe, start, 0.0, skip=is_zero)
+    # If the search ends between two floats, take the one that is inside the pole.
+    value = jnp.where(root.settled, root.value, root.low if is_length else root.high)
+    value = jnp.where(jnp.isfinite(root.value) & ((root.value > 0) | is_length), value, jnp.nan)
+    rests = is_zero | (value == 0)
+
+    def condition(unknown: jax.Array) -> jax.Array:
+        return jnp.where(rests, unknown, residual(geometry, data, jnp.where(rests, start, unknown)))
+
+    return implicit_root(condition, jnp.where(rests, 0.0, value))

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 from jax import lax
 
 from omdjax.domains import Box, Domain, L1Ball, Simplex, Unconstrained
-from omdjax.domains.base import pytree
 from omdjax.geometry.base import Geometry, limit_value
 from omdjax.potentials.potential import Potential, each_point
 from omdjax.solvers import floats
@@ -14,6 +13,7 @@ from omdjax.solvers.curves import Bounds, Curve, fill
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.families import Family, SignedPower
 from omdjax.solvers.floats import clamp, just_inside, lift
+from omdjax.solvers.records import pytree
 
 
 @pytree

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from omdjax.domains import Domain, L1Ball, NuclearBall, Spectrahedron, Unconstrained
-from omdjax.domains.base import pytree, static
 from omdjax.domains.layout import Layout
 from omdjax.domains.matrix import MatrixDomain
 from omdjax.geometry.base import Geometry
@@ -24,6 +23,7 @@ from omdjax.potentials.potential import Potential, Support, bind_potential
 from omdjax.potentials.probing import Traits, probe
 from omdjax.potentials.survey import NOT_CONVEX, REAL_LINE
 from omdjax.solvers.arguments import is_concrete
+from omdjax.solvers.records import pytree, static
 
 
 class Acts(enum.Enum):
@@ -107,8 +107,8 @@ class Setting:
         if self.order or self.potential.support[0] == 0:
             if np.any(values[:, :1] <= (-rounding if coarse else 0)):
                 raise ValueError(
-                    "The point is not positive definite, as the potential needs: its least eigenvalue"
-                    f" is {values.min():g}. Start at a multiple of the identity, or add one."
+                    "The point is not positive definite, as the potential needs: its least"
+                    f" eigenvalue is {values.min():g}. Add a multiple of the identity."
                 )
             return np.abs(values)
         return values
@@ -216,9 +216,9 @@ def _check_pair(potential: Potential, acts: Acts, domain: Domain, order: int | N
             "A coupled matrix potential is supported on the spectrahedron only if that has no cap"
             " and the potential is a barrier, such as -slogdet. Use spectral(...) otherwise."
         )
-    if potential.family and potential.family.exponent == 0 and potential.family.is_odd:
-        if not isinstance(domain, Unconstrained):
-            raise ValueError(
-                f"A function of the l1 norm is not strictly convex, so a step on {name} has no"
-                " unique answer. Use no domain, or p > 1."
-            )
+    family = potential.family
+    if family and family.is_odd and family.exponent == 0 and not isinstance(domain, Unconstrained):
+        raise ValueError(
+            f"A function of the l1 norm is not strictly convex, so a step on {name} has no"
+            " unique answer. Use no domain, or p > 1."
+        )

@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from omdjax.domains.base import pytree
 from omdjax.geometry.spectrum import OnSpectrum
 from omdjax.solvers import floats
 from omdjax.solvers.box import Solution
@@ -27,6 +26,7 @@ from omdjax.solvers.perturbation import (
     scaled,
     untangle,
 )
+from omdjax.solvers.records import pytree
 
 
 class _Polar(NamedTuple):

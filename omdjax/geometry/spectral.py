@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import lax
 
 from omdjax.domains import Simplex
-from omdjax.domains.base import pytree
 from omdjax.geometry.spectrum import OnSpectrum
 from omdjax.solvers import floats
 from omdjax.solvers.box import Solution
@@ -22,8 +21,10 @@ from omdjax.solvers.perturbation import (
     diagonal_matrix,
     hermitian,
     on_diagonal,
+    scaled,
     untangle,
 )
+from omdjax.solvers.records import pytree
 from omdjax.solvers.roots import only_if
 
 _PRODUCTS_WIN = 8  # From this order on, products exponentiate quicker than a decomposition.
@@ -46,7 +47,7 @@ class Spectral(OnSpectrum):
         return self.shift(grad, -level[..., None, None])
 
     def inside(self, x: jax.Array) -> jax.Array:
-        """Lifts the diagonal by more than its rounding, so that a barrier's point stays definite."""
+        """Lifts the diagonal beyond its rounding, so that a barrier's point stays definite."""
         edge = self.vector.curve.edges(diagonal(x))[0]
         if edge is None:
             return x
@@ -85,8 +86,8 @@ class Spectral(OnSpectrum):
 
     def decomposed_solve(self, theta: jax.Array, offset: jax.Array, guess: jax.Array) -> Solution:
         curve, domain = self.vector.curve, self.vector.domain
-        is_softmax = isinstance(curve, Logarithm) and self.is_transparent
-        if not (is_softmax and isinstance(domain, Simplex) and theta.shape[-1] >= _PRODUCTS_WIN):
+        suits_products = self.is_transparent and theta.shape[-1] >= _PRODUCTS_WIN
+        if not (suits_products and isinstance(curve, Logarithm) and isinstance(domain, Simplex)):
             return self._solve_by_eigh(theta, offset, guess)
         density, log_trace, accurate = normalized_exponential(
             scaled(theta, 1 / lift(curve.scale, theta))

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import lax
 
 from omdjax.domains import Domain, L1Ball
-from omdjax.domains.base import pytree
 from omdjax.geometry.base import Geometry
 from omdjax.geometry.separable import Coordinatewise
 from omdjax.solvers import floats
@@ -19,6 +18,7 @@ from omdjax.solvers.perturbation import (
     are_close,
     taylor,
 )
+from omdjax.solvers.records import pytree
 
 
 @pytree

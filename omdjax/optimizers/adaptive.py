@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import lax
 
 from omdjax.domains import Affine, Box, Unconstrained
-from omdjax.domains.base import pytree
 from omdjax.geometry import moves
 from omdjax.geometry.base import Geometry
 from omdjax.geometry.maps import bregman
@@ -15,6 +14,7 @@ from omdjax.geometry.separable import Separable
 from omdjax.geometry.setting import Setting
 from omdjax.solvers import floats
 from omdjax.solvers.compensated import Sum
+from omdjax.solvers.records import pytree
 
 
 class Round(NamedTuple):
@@ -102,7 +102,7 @@ class AdaHedge(AdaptiveRate):
         self, geometry: Geometry, tally: jax.Array, diameter: jax.Array, last: Round
     ) -> jax.Array:
         """The mixability gap: what seeing this gradient first would have gained."""
-        theta = moves.descend(geometry, last.theta, last.grad, last.rate)
+        theta = moves.descend(last.theta, last.grad, last.rate)
         ahead = geometry.solve(theta, last.offset, last.point).point
         cost = bregman(geometry, ahead, last.point, geometry.shift(last.theta, last.offset))
         gap = geometry.inner(last.grad, last.point - ahead) - floats.divide_or_zero(cost, last.rate)
@@ -124,7 +124,7 @@ def _farthest(geometry: Geometry, start: jax.Array) -> jax.Array:
     direction = lax.stop_gradient(jnp.where(jnp.isinf(dual), floats.huge(dual) ** 0.25, dual))
     rows = jnp.arange(1, start.shape[-1] + 1) / start.shape[-1]
     ramp = floats.lift(
-        rows if geometry.ndim == 1 else jnp.eye(*start.shape[-2:]) * rows[None], start
+        rows if geometry.ndim == 1 else jnp.eye(start.shape[-2], len(rows)) * rows[None], start
     )
     size = 1 + geometry.reduce(jnp.abs(jnp.where(jnp.isinf(dual), 0.0, direction)), jnp.max)
     direction += (1e-2 * size * ramp).astype(start.dtype)  # Breaks ties.

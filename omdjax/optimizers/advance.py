@@ -43,8 +43,6 @@ def advance(
         inputs = inputs._replace(rate=rate)
     if state.rate is not None:
         state = state._replace(rate=inputs.rate + jnp.zeros_like(state.rate))
-    if rule.is_optimistic and inputs.hint is None:
-        inputs = inputs._replace(hint=inputs.grad)
     if rule.is_lazy:
         return _follow_the_leader(rule, geometry, state, inputs)
     if is_stabilized:
@@ -67,7 +65,10 @@ def _follow_the_leader(
         state = state._replace(penalty=state.penalty + lift(rule.l1, state.penalty))
     ahead = state
     if rule.is_optimistic:
-        ahead = state._replace(dual=moves.descend(geometry, dual, inputs.hint, inputs.rate))
+        hint = geometry.center(
+            inputs.grad if inputs.hint is None else inputs.hint, dual, inputs.rate
+        )
+        ahead = state._replace(dual=moves.descend(dual, hint, inputs.rate))
         if rule.l1 is not None:
             ahead = ahead._replace(penalty=state.penalty + lift(rule.l1, state.penalty))
     theta = last_theta(geometry, ahead)
@@ -84,9 +85,7 @@ def _descend(
     rates = per_coordinate(rate / damping)
 
     def push(dual: jax.Array, offset: jax.Array, grad: jax.Array) -> jax.Array:
-        if rule.is_linear:
-            return moves.descend(geometry, dual, -jnp.log1p(-rate * grad), jnp.ones_like(rate))
-        theta = moves.descend(geometry, dual, grad, rate)
+        theta = moves.descend(dual, grad, rate)
         if rule.magnet is not None:
             magnet = inputs.magnet_point if rule.has_own_magnet else state.origin
             pull = lift(rule.magnet, rate) * rate / damping
@@ -95,10 +94,15 @@ def _descend(
             theta = geometry.soft_threshold(theta, offset, lift(rule.l1, rate) * rate / damping)
         return theta
 
-    theta = push(state.dual, state.offset, inputs.grad)
+    if rule.is_linear:
+        inputs = inputs._replace(grad=-jnp.log1p(-rate * inputs.grad))
+        rate = jnp.ones_like(rate)
+    grad = geometry.center(inputs.grad, state.dual, rate)
+    hint = grad if inputs.hint is None else geometry.center(inputs.hint, state.dual, rate)
+    theta = push(state.dual, state.offset, grad)
     if rule.is_optimistic and geometry.is_transparent and rates is None:
         # The anchor's projection would only shift its dual, so one solve serves both.
-        found = geometry.solve(push(theta, state.offset, inputs.hint), state.offset, state.point)
+        found = geometry.solve(push(theta, state.offset, hint), state.offset, state.point)
         dual = geometry.shift(theta, found.multiplier - found.offset)
         return state._replace(dual=dual, offset=found.offset), found
     found = geometry.solve(theta, state.offset, state.point, rates)
@@ -107,7 +111,7 @@ def _descend(
     state = state._replace(dual=found.dual, offset=found.offset)
     if rule.is_optimistic:
         played = geometry.solve(
-            push(found.dual, found.offset, inputs.hint), found.offset, found.point, rates
+            push(found.dual, found.offset, hint), found.offset, found.point, rates
         )
         found = played._replace(failure=jnp.maximum(found.failure, played.failure))
     return state, found

@@ -9,6 +9,7 @@ from jax import lax
 
 from omdjax.geometry import moves
 from omdjax.geometry.base import Geometry
+from omdjax.geometry.context import run_like
 from omdjax.geometry.maps import pack_rate
 from omdjax.geometry.setting import Setting
 from omdjax.optimizers import memory
@@ -18,15 +19,20 @@ from omdjax.optimizers.state import MirrorState
 from omdjax.solvers.failure import Failure, flag, spoil
 from omdjax.solvers.roots import only_if
 
+_WORTH_STACKING = 4
+
 
 @jax.jit
 def start(rule: Rule, setting: Setting, params: jax.Array, rate: Any) -> MirrorState:
+    return run_like(params, _start, rule, setting, params, rate)
+
+
+def _start(rule: Rule, setting: Setting, params: jax.Array, rate: Any) -> MirrorState:
     if rule.l1 is not None and not setting.potential.is_separable:
         raise ValueError("l1 is exact only for a separable potential. Use l1_ball, or drop it.")
-    with jax.default_matmul_precision("highest"):
-        points = setting.pack(params)
-        rate = None if rate is None else pack_rate(setting, rate)
-        state = memory.begin(rule, setting, setting.geometry(points), points, rate)
+    points = setting.pack(params)
+    rate = None if rate is None else pack_rate(setting, rate)
+    state = memory.begin(rule, setting, setting.geometry(points), points, rate)
     dual = jnp.where(jnp.isnan(state.dual), 0.0, state.dual)
     state = jax.tree.map(lambda part: jnp.where(jnp.isfinite(part), part, 0), state)
     return memory.store(setting, state._replace(dual=dual), params.dtype)
@@ -54,40 +60,44 @@ class Job(NamedTuple):
 @functools.partial(jax.jit, static_argnames="as_update")
 def step(shared: Shared, jobs: list[Job], as_update: bool) -> list[tuple[jax.Array, MirrorState]]:
     """For each leaf, the new point or the update that reaches it, and the new state."""
-    one = functools.partial(_step, shared, as_update)
-    if len(jobs) == 1:
-        return [one(jobs[0])]
+
+    def one(job: Job) -> tuple[jax.Array, MirrorState]:
+        return run_like(job.state.point, functools.partial(_step, as_update), shared, job)
+
+    if len(jobs) < _WORTH_STACKING:
+        return list(map(one, jobs))
     stacked = jax.vmap(one)(jax.tree.map(lambda *parts: jnp.stack(parts), *jobs))
     parts, structure = jax.tree.flatten(stacked)
-    return [structure.unflatten(own) for own in zip(*map(jnp.unstack, parts), strict=True)]
+    return [
+        jax.tree.unflatten(structure, own) for own in zip(*map(jnp.unstack, parts), strict=True)
+    ]
 
 
-def _step(shared: Shared, as_update: bool, job: Job) -> tuple[jax.Array, MirrorState]:
+def _step(as_update: bool, shared: Shared, job: Job) -> tuple[jax.Array, MirrorState]:
     (rule, setting, count, rate, magnet_point), (stored, grad, hint, params) = shared, job
-    with jax.default_matmul_precision("highest"):
-        like = stored.point
-        before = memory.load(setting, stored)
-        here = before.point if params is None else setting.pack(params)
-        geometry = setting.geometry(here)
-        if params is None:  # Only a bad first point can be outside.
-            outside = before.failure == Failure.OUTSIDE_SUPPORT
-        else:
-            arguments = rule, setting, geometry, before, here, count
-            before, outside = memory.follow(like.dtype, *arguments)
-        inputs = Inputs(
-            geometry.admit(setting.pack(grad)),
-            None if rate is None else pack_rate(setting, rate),
-            None if hint is None else geometry.admit(setting.pack(hint)),
-            None if magnet_point is None else _pack_like(setting, magnet_point),
-        )
-        after, found = advance(
-            rule, geometry, before._replace(point=here), inputs, rule.is_stabilized(setting)
-        )
-        failure = _diagnose(rule, geometry, before, inputs, found.failure)
-        failure = flag(outside, Failure.OUTSIDE_SUPPORT, failure)
-        result = landing = moves.emit(geometry, found.point, found.dual, like)
-        if as_update:
-            result, landing = moves.reach(geometry, here, result, found.dual, like)
+    like = stored.point
+    before = memory.load(setting, stored)
+    here = before.point if params is None else setting.pack(params)
+    geometry = setting.geometry(here)
+    if params is None:  # Only a bad first point can be outside.
+        outside = before.failure == Failure.OUTSIDE_SUPPORT
+    else:
+        arguments = rule, setting, geometry, before, here, count
+        before, outside = memory.follow(like.dtype, *arguments)
+    inputs = Inputs(
+        geometry.admit(setting.pack(grad)),
+        None if rate is None else pack_rate(setting, rate),
+        None if hint is None else geometry.admit(setting.pack(hint)),
+        None if magnet_point is None else _pack_like(setting, magnet_point),
+    )
+    after, found = advance(
+        rule, geometry, before._replace(point=here), inputs, rule.is_stabilized(setting)
+    )
+    failure = _diagnose(rule, geometry, before, inputs, found.failure)
+    failure = flag(outside, Failure.OUTSIDE_SUPPORT, failure)
+    result = landing = moves.emit(geometry, found.point, found.dual, like)
+    if as_update:
+        result, landing = moves.reach(geometry, here, result, found.dual, like)
 
     first_cause = jnp.where(before.failure == 0, failure, before.failure)
     kept = memory.keep_where(

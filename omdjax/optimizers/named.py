@@ -8,6 +8,11 @@ from omdjax.optimizers.optimizer import Optimizer
 from omdjax.regularizers import hypentropy, negative_entropy, singular, von_neumann
 
 
+def _unwrapped(options: Any = (), **direct: Any) -> dict[str, Any]:
+    """`optax.inject_hyperparams` passes `**options` on as one dictionary of that name."""
+    return dict(options, **direct)
+
+
 def hedge(learning_rate: Any, **options: Any) -> Optimizer:
     """Hedge, or exponentiated gradient: entropy on the simplex.
 
@@ -16,13 +21,14 @@ def hedge(learning_rate: Any, **options: Any) -> Optimizer:
     Example:
         >>> import jax.numpy as jnp, omdjax as omd
         >>> optimizer = omd.hedge(1.0)
-        >>> print(optimizer.step(jnp.array([1.0, 0.0]), optimizer.init(jnp.full(2, 0.5)))[0].round(3))
+        >>> state = optimizer.init(jnp.full(2, 0.5))
+        >>> print(optimizer.step(jnp.array([1.0, 0.0]), state)[0].round(3))
         [0.269 0.731]
 
     References:
         Freund and Schapire, A decision-theoretic generalization of on-line learning, 1997.
     """
-    return mirror_descent(learning_rate, negative_entropy(), simplex(), **options)
+    return mirror_descent(learning_rate, negative_entropy(), simplex(), **_unwrapped(**options))
 
 
 def multiplicative_weights(learning_rate: Any, *, share: Any = None) -> Optimizer:
@@ -33,7 +39,8 @@ def multiplicative_weights(learning_rate: Any, *, share: Any = None) -> Optimize
     Example:
         >>> import jax.numpy as jnp, omdjax as omd
         >>> optimizer = omd.multiplicative_weights(0.5)
-        >>> print(optimizer.step(jnp.array([1.0, 0.0]), optimizer.init(jnp.full(2, 0.5)))[0].round(3))
+        >>> state = optimizer.init(jnp.full(2, 0.5))
+        >>> print(optimizer.step(jnp.array([1.0, 0.0]), state)[0].round(3))
         [0.333 0.667]
 
     References:
@@ -58,7 +65,7 @@ def hypentropy_update(
     References:
         Ghai, Hazan and Singer, Exponentiated gradient meets gradient descent, 2020.
     """
-    return mirror_descent(learning_rate, hypentropy(beta), domain, **options)
+    return mirror_descent(learning_rate, hypentropy(beta), domain, **_unwrapped(**options))
 
 
 def matrix_multiplicative_weights(learning_rate: Any, **options: Any) -> Optimizer:
@@ -76,7 +83,7 @@ def matrix_multiplicative_weights(learning_rate: Any, **options: Any) -> Optimiz
     References:
         Arora, Hazan and Kale, The multiplicative weights update method, 2012.
     """
-    return mirror_descent(learning_rate, von_neumann(), spectrahedron(), **options)
+    return mirror_descent(learning_rate, von_neumann(), spectrahedron(), **_unwrapped(**options))
 
 
 def spectral_hypentropy_update(
@@ -89,10 +96,13 @@ def spectral_hypentropy_update(
     Example:
         >>> import jax.numpy as jnp, omdjax as omd
         >>> optimizer = omd.spectral_hypentropy_update(1.0, 0.1, omd.nuclear_ball(1.0))
-        >>> print(optimizer.step(jnp.array([[3.0, 4.0]]), optimizer.init(jnp.zeros((1, 2))))[0].round(3))
+        >>> state = optimizer.init(jnp.zeros((1, 2)))
+        >>> print(optimizer.step(jnp.array([[3.0, 4.0]]), state)[0].round(3))
         [[-0.6 -0.8]]
 
     References:
         Ghai, Hazan and Singer, Exponentiated gradient meets gradient descent, 2020.
     """
-    return mirror_descent(learning_rate, singular(hypentropy(beta)), domain, **options)
+    return mirror_descent(
+        learning_rate, singular(hypentropy(beta)), domain, **_unwrapped(**options)
+    )

@@ -93,8 +93,9 @@ class Engine:
 
     def _start(self, value: Any, rate: Any, bind: Callable[..., Setting]) -> MirrorState:
         if value.size == 0:
-            nothing = [jnp.zeros(value.shape, value.dtype) for _ in range(3)]
-            return MirrorState(None, *nothing, jnp.zeros(()), jnp.zeros(value.shape, jnp.int32))
+            point, dual, offset = (jnp.zeros_like(value) for _ in range(3))
+            failure = jnp.zeros(value.shape, jnp.int32)
+            return MirrorState(None, point, dual, offset, jnp.zeros(()), failure)
         setting = bind(value.shape, value.dtype)
         if isinstance(value, jax.ShapeDtypeStruct):
             return leaf.start(self.rule, setting, jnp.zeros_like(value), rate)
@@ -144,7 +145,7 @@ class Engine:
                 guess = None if guess is None else as_gradient("The hint", guess, like)
                 value = None if value is None else as_gradient("It", as_parameter(value), like)
             jobs.append(leaf.Job(states[index], grad, guess, value))
-            kind = like.shape, like.dtype, grad.dtype, id(rates[index]), id(magnets[index])
+            kind = jax.typeof(like), grad.dtype, id(rates[index]), id(magnets[index])
             if like.size:
                 groups[kind if like.size <= _SMALL_LEAF else index].append(index)
         for indices in groups.values():
@@ -161,7 +162,7 @@ class Engine:
             for index, outcome in zip(indices, outcomes, strict=True):
                 results[index], states[index] = outcome
         count = optax.safe_increment(state.count)
-        return structure.unflatten(results), _gather(count, structure, states)
+        return jax.tree.unflatten(structure, results), _gather(count, structure, states)
 
     def _binder(self) -> Callable[[tuple[int, ...], Any], Setting]:
         """Traces the potential once for each kind of leaf, anew in every call."""

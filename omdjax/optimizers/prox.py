@@ -74,7 +74,7 @@ def mirror_prox(
 
     def play(carry: Any, _: None) -> tuple[Any, None]:
         point, state, sums = carry
-        midpoint, _ = optimizer.step(operator(point), state)
+        midpoint = optimizer.step(operator(point), state)[0]
         point, state = optimizer.step(operator(midpoint), state)
         sums = jax.tree.map(lambda x, total: total.add(x.astype(total.value.dtype)), midpoint, sums)
         return (point, state, sums), None

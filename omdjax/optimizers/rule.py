@@ -3,11 +3,11 @@
 from typing import Any
 
 from omdjax.domains import Affine, Domain, Simplex
-from omdjax.domains.base import pytree, static
 from omdjax.geometry.setting import Setting
 from omdjax.optimizers.adaptive import AdaHedge, AdaptiveRate
 from omdjax.regularizers import Regularizer
 from omdjax.solvers.arguments import checked, is_concrete, known, nonnegative
+from omdjax.solvers.records import pytree, static
 
 
 @pytree

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +11,9 @@ from jax import lax
 
 from omdjax.potentials.formula import Formula
 from omdjax.solvers import floats
-from omdjax.solvers.curves import Bounds, Curve
+from omdjax.solvers.curves import Bounds, Curve, fill
 from omdjax.solvers.floats import eps, lift
+from omdjax.solvers.records import pytree, static
 from omdjax.solvers.roots import Probe, find_root
 
 _SEEDS = (
@@ -35,8 +37,7 @@ _SEEDS = (
 _FAR = 1e18  # Squares overflow float32 beyond this, so a support that reaches it is unbounded.
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@pytree
 class FormulaCurve(Curve):
     """The gradient of a separable potential as autodiff wrote it.
 
@@ -47,7 +48,7 @@ class FormulaCurve(Curve):
         jump: The gradient's jump at 0; None if the support does not cross it.
     """
 
-    formula: Formula = dataclasses.field(metadata={"static": True})
+    formula: Formula = static()
     coefficients: tuple[jax.Array, ...]
     lower: jax.Array | None = None
     upper: jax.Array | None = None
@@ -73,9 +74,9 @@ class FormulaCurve(Curve):
         step = jnp.full(1, jnp.finfo(dtype).tiny, dtype)
         left, right = (self.formula(x, lax.stop_gradient(self.coefficients)) for x in (-step, step))
         jump = jnp.where(jnp.isfinite(right - left), right - left, 0.0)
-        if self.lower is not None:  # At an edge of 0, the nudge would hide the limit.
-            jump = jnp.where(self.lower < 0, jump, jnp.nan)
-        return dataclasses.replace(self, jump=jump)
+        lower, upper = fill(self.edges(step), step)
+        # NaN at an edge of 0 makes `limit` look from the inside.
+        return dataclasses.replace(self, jump=jnp.where((lower < 0) & (upper > 0), jump, jnp.nan))
 
     def edges(self, like: jax.Array) -> Bounds:
         lower, upper = (None if e is None else lift(e, like) for e in (self.lower, self.upper))
@@ -112,7 +113,7 @@ def search_support(
     def is_seed(x: jax.Array) -> jax.Array:
         return jnp.isfinite(value(x) + gradient(x)) & is_convex_at(x, x / 2) & (x != 0)
 
-    def try_next(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def try_next(carry: Any) -> Any:
         index, seed, found = carry
         seed = jnp.where(found, seed, jnp.asarray(_SEEDS, seed.dtype)[index])
         return index + 1, seed, is_seed(seed)
@@ -138,8 +139,8 @@ def search_support(
     )
     inner, outer = side * root.low, side * root.high
     last = gradient(inner)
-    saturated = jnp.abs(last - gradient((3 * inner + seed) / 4)) <= 64 * eps(last) * jnp.abs(last)
-    edge = jnp.where(jnp.isinf(curve.limit(outer, -side)), outer, inner)
+    saturated = jnp.abs(last - gradient((3 * inner + seed) / 4)) < 64 * eps(last) * jnp.abs(last)
+    edge = jnp.where(jnp.isinf(curve.limit(outer, -side)) & jnp.isfinite(last), outer, inner)
     edge = jnp.where(jnp.abs(edge) < 1e-15, 0.0, edge)
     edge = jnp.where(
         root.settled | (saturated & (side * inner > 2 * abs(seed))), side * jnp.inf, edge

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend import core
 
 from omdjax.potentials import tracing
 from omdjax.potentials.operations import JAX, NUMPY, SWITCHES, Operations
@@ -41,7 +40,7 @@ class Formula:
     def has_switches(self) -> bool:
         return any(step.name in SWITCHES for step in self.steps)
 
-    def run(self, operations: Operations, x: Any, coefficients: Sequence[Any]) -> list[Any]:
+    def run(self, operations: Operations, x: Any, coefficients: Any) -> list[Any]:
         """The value of every step."""
         values: list[Any] = []
         for name, operands, payload in self.steps:
@@ -94,7 +93,7 @@ class _Translator:
         self.steps = [Step("x")]
         self.coefficients: list[jax.Array] = []
 
-    def apply(self, eqn: core.JaxprEqn, inputs: list[Any]) -> Sequence[Any]:
+    def apply(self, eqn: Any, inputs: list[Any]) -> Sequence[Any]:
         inputs = [_classify(value) for value in inputs]
         varies = any(isinstance(value, _Varying) for value in inputs)
         if eqn.primitive.name in _CALLS and (varies or all(map(_is_number, inputs))):
@@ -188,7 +187,7 @@ def _fold(name: str, scalars: list[Any]) -> Any:
         return np.asarray(NUMPY[name](*scalars)).item()
 
 
-def _operation(eqn: core.JaxprEqn, summed: bool) -> tuple[str | None, list[float]]:
+def _operation(eqn: Any, summed: bool) -> tuple[str | None, list[float]]:
     """The elementwise operation that `eqn` performs, if any, and its operands from parameters."""
     name = eqn.primitive.name
     types = [var.aval.dtype for var in (*eqn.invars, *eqn.outvars)]

@@ -14,12 +14,11 @@ from omdjax.potentials.curve import FormulaCurve, fixed_edge, search_support
 from omdjax.potentials.formula import translate
 from omdjax.potentials.structure import Structure, Term, structure
 from omdjax.potentials.survey import REAL_LINE, Interval, Survey, power_law, survey
-from omdjax.potentials.tracing import Trace, trace
+from omdjax.potentials.tracing import Trace, eagerly, trace
 from omdjax.solvers.arguments import is_concrete
 from omdjax.solvers.curves import Curve
 from omdjax.solvers.families import Family, SignedPower
-
-_STATIC = {"static": True}
+from omdjax.solvers.records import pytree, static
 
 
 class Support(NamedTuple):
@@ -30,8 +29,7 @@ class Support(NamedTuple):
     stated: bool = False
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@pytree
 class Potential:
     """A function of one vector. As a pytree it passes through `jit`, which then caches rightly.
 
@@ -47,12 +45,12 @@ class Potential:
 
     captured: tuple[Any, ...]
     bounds: tuple[Any, Any] | None
-    trace: Trace = dataclasses.field(metadata=_STATIC)
-    support: Interval = dataclasses.field(metadata=_STATIC)
-    is_support_known: bool = dataclasses.field(metadata=_STATIC)
-    family: Family | None = dataclasses.field(metadata=_STATIC)
-    is_coupled: bool = dataclasses.field(metadata=_STATIC)
-    degree: float | None = dataclasses.field(default=None, metadata=_STATIC)
+    trace: Trace = static()
+    support: Interval = static()
+    is_support_known: bool = static()
+    family: Family | None = static()
+    is_coupled: bool = static()
+    degree: float | None = static(None)
 
     @property
     def structure(self) -> Structure:
@@ -112,7 +110,7 @@ class Potential:
             return outside
         # On an edge the formula may give NaN where it has a limit, so look a little way in.
         nudged = np.where(x == 0, 1e-20, x * (1 - 1e-6)).astype(self.trace.point.dtype)
-        with jax.ensure_compile_time_eval():
+        with eagerly():
             undefined = [
                 np.isnan(_values(self, point)) for point in (x.astype(nudged.dtype), nudged)
             ]
@@ -171,7 +169,7 @@ def _degree(traced: Trace, family: Family | None) -> float | None:
     if not isinstance(family, SignedPower) or family.bias or family.support != REAL_LINE:
         return None
     scalar = jax.ShapeDtypeStruct((), traced.point.dtype)
-    with jax.ensure_compile_time_eval():
+    with eagerly():
         slope = translate(jax.grad(functools.partial(parts.outer, ())), scalar)
         at_origin = jax.jit(parts.inner)((), np.zeros(traced.point.shape, scalar.dtype))
     exponent = None if slope is None or slope[1] or at_origin else power_law(slope[0])
@@ -201,5 +199,5 @@ def _surveys(
 
 
 def _coefficient_table(term: Term, captured: Sequence[Any]) -> list[np.ndarray]:
-    with jax.ensure_compile_time_eval():
+    with eagerly():
         return [np.asarray(row) for row in term.coefficients(captured)]

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from omdjax.potentials.tracing import Trace
+from omdjax.potentials.tracing import Trace, eagerly
 from omdjax.solvers.arguments import is_concrete
 
 
@@ -31,7 +31,7 @@ def probe(trace: Trace, captured: tuple[Any, ...], order: int | None) -> Traits:
     A traced value has a stand-in, which tells about the support but not about convexity.
     """
     known = [c if is_concrete(c) else np.full(c.shape, 0.5).astype(c.dtype) for c in captured]
-    with jax.ensure_compile_time_eval(), jax.debug_nans(False), jax.debug_infs(False):
+    with eagerly():
         values, slopes, bends = map(np.asarray, _evaluate(trace, order, known))
     defined = np.isfinite(values[:2]) & np.isfinite(bends)
     is_concave = is_concrete(captured) and defined.any() and np.all(bends[defined] < 0)

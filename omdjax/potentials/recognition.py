@@ -59,8 +59,8 @@ def _candidates(
         scale = float((farther - far) / np.log(1e10))
         width = float(scale * 1e-60 / gradient(np.array([1e-60]))[0])
         if width > 0 and scale > 0:
-            family = Arcsinh(scale=scale, width=width)
-            yield family, np.arcsinh(grid / width), grid / np.hypot(grid, width)
+            shape = np.arcsinh(grid / width)
+            yield Arcsinh(scale=scale, width=width), shape, grid / np.hypot(grid, width)
 
 
 def _tidy(exponent: float) -> float:

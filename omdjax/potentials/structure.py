@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
-from jax.extend import core
 
 from omdjax.potentials import tracing
 from omdjax.potentials.formula import Formula, translate
@@ -74,11 +73,11 @@ class _OfX(NamedTuple):
     array: Any
 
 
-def _walk(trace: Trace, captured: Sequence[Any], x: Any, at_sum: Callable[[Any], Any]) -> Any:
+def _walk(trace: Trace, captured: Sequence[Any], x: Any, at_sum: Callable[..., Any]) -> Any:
     """Evaluates the potential, replacing its first sum over x by `at_sum` of it."""
     pending = [at_sum]
 
-    def apply(eqn: core.JaxprEqn, inputs: list[Any]) -> Sequence[Any]:
+    def apply(eqn: Any, inputs: list[Any]) -> Sequence[Any]:
         if eqn.primitive.name == "jit":
             return tracing.enter(eqn, inputs, apply)
         if not any(isinstance(value, _OfX) for value in inputs):
@@ -95,7 +94,12 @@ def _walk(trace: Trace, captured: Sequence[Any], x: Any, at_sum: Callable[[Any],
 
 def _first_sum(trace: Trace, captured: Sequence[Any], x: jax.Array) -> jax.Array:
     sums = []
-    _walk(trace, captured, x, lambda total, _: sums.append(total) or total)
+
+    def record(total: jax.Array, _: Any) -> jax.Array:
+        sums.append(total)
+        return total
+
+    _walk(trace, captured, x, record)
     return sums[0].astype(x.dtype) if sums else jax.numpy.zeros((), x.dtype)
 
 

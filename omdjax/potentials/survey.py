@@ -1,6 +1,7 @@
 """Tabulates a separable potential in float64, to find its support and refuse a bad one."""
 
 import functools
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -69,9 +70,11 @@ def survey(
 
     def match(support: Interval) -> Family | None:
         inside = grid[(support[0] < grid) & (grid < support[1])]
+        if _is_piecewise(*gradient, inside):  # The grid could miss a narrow piece.
+            return None
         return recognize(functools.partial(_evaluate, *gradient), inside, support, tolerance)
 
-    runs = _rising_runs(slopes, finite & ~flat)
+    runs = _rising_runs(grid, slopes, finite & ~flat)
     for first, last in runs:
         for end, beyond in ((first, first - 1), (last, last + 1)):
             if 0 <= beyond < len(grid) and flat[beyond]:
@@ -120,6 +123,26 @@ def _grid(landmarks: np.ndarray, bounds: Interval) -> np.ndarray:
     return grid[(np.abs(grid) > 1e-38) & (bounds[0] < grid) & (grid < bounds[1])]
 
 
+def _is_piecewise(formula: Formula, coefficients: tuple[float, ...], x: np.ndarray) -> bool:
+    """Whether a switch flips anywhere but at 0. One that only rescales, as a constant, may."""
+    values = formula.run(NUMPY, x, np.array(coefficients))
+    matters = {len(values) - 1}
+    for index, (name, operands, _) in reversed(list(enumerate(formula.steps))):
+        if index not in matters or name == "stop_gradient":
+            continue
+        matters.update(operands)
+        if name in ("abs", "sign"):
+            sides = [values[operands[0]] < 0]
+        elif name in ("max", "min", "clamp", "lt", "le", "gt", "ge"):
+            sides = [values[a] < values[b] for a, b in itertools.pairwise(operands)]
+        else:
+            continue
+        for side in sides:
+            if np.any(np.diff(np.broadcast_to(side, x.shape)) & (x[1:] * x[:-1] > 0)):
+                return True
+    return False
+
+
 def _depends_on_x(formula: Formula, coefficients: tuple[float, ...], x: np.ndarray) -> np.ndarray:
     """Follows x through the formula, which tells a flat stretch from one that only rounds flat."""
     values = formula.run(NUMPY, x, np.array(coefficients))
@@ -142,12 +165,14 @@ def _depends_on_x(formula: Formula, coefficients: tuple[float, ...], x: np.ndarr
     return live[-1]
 
 
-def _rising_runs(slopes: np.ndarray, usable: np.ndarray) -> list[tuple[int, int]]:
+def _rising_runs(grid: np.ndarray, slopes: np.ndarray, usable: np.ndarray) -> list[tuple[int, int]]:
     """The first and last index of each stretch on which the gradient rises."""
     noise = 1e-9 * np.maximum(np.abs(slopes[1:]), np.abs(slopes[:-1]))
     noise += 1e-14 * np.median(np.abs(slopes[usable])) if usable.any() else 0.0
     rise = np.diff(slopes)
     linked = usable[1:] & usable[:-1] & ~(rise < -np.where(np.isinf(noise), 0.0, noise))
+    for zero in np.flatnonzero((grid[:-1] < 0) & (grid[1:] > 0)):
+        linked[zero] &= linked[zero - 1] & linked[zero + 1]  # As for 1 / x, one side may fall.
     ends = np.flatnonzero(np.diff(np.concatenate([[False], linked, [False]]))).reshape(-1, 2)
     return [(int(a), int(b)) for a, b in ends if np.sum(rise[a:b] > noise[a:b]) > 3]
 

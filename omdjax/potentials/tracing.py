@@ -1,7 +1,8 @@
 """A potential traced at one shape, in a form that is safe to use as a cache key."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -83,7 +84,7 @@ def _describe(value: Any, outermost: Any = None) -> Any:
     """A hashable description of a jaxpr or of one of its parameters, numbers included."""
     if isinstance(value, core.ClosedJaxpr | core.Jaxpr):
         jaxpr = getattr(value, "jaxpr", value)
-        names = {var: i for i, var in enumerate([*jaxpr.constvars, *jaxpr.invars])}
+        names: dict[Any, Any] = {var: i for i, var in enumerate([*jaxpr.constvars, *jaxpr.invars])}
 
         def name(atom: Any) -> Any:
             return (_describe(np.asarray(atom.val)), atom.aval) if is_literal(atom) else names[atom]
@@ -100,6 +101,14 @@ def _describe(value: Any, outermost: Any = None) -> Any:
         return np.shape(value), np.asarray(value).tobytes()
     # Derivative rules are new objects at each trace; the function that they belong to is here.
     return None if callable(value) or hasattr(value, "call_wrapped") else value
+
+
+@contextlib.contextmanager
+def eagerly() -> Iterator[None]:
+    """Computes on concrete values now, even within `jit` or `shard_map`. NaN is a finding here."""
+    no_mesh = jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ()))
+    with jax.core.eval_context(), no_mesh, jax.debug_nans(False), jax.debug_infs(False):
+        yield
 
 
 def is_literal(atom: Any) -> bool:
@@ -123,6 +132,11 @@ def interpret(
 
 
 def bind(eqn: core.JaxprEqn, inputs: Sequence[Any]) -> Sequence[Any]:
+    """Applies the equation to new inputs, which in `shard_map` must vary over the same devices."""
+    varying = [jax.typeof(value).manual_axis_type.varying for value in inputs]
+    if axes := frozenset().union(*varying):
+        pairs = zip(inputs, varying, strict=True)
+        inputs = [jax.lax.pcast(value, tuple(axes - own), to="varying") for value, own in pairs]
     outputs = eqn.primitive.bind(*inputs, **eqn.primitive.get_bind_params(eqn.params))
     return outputs if eqn.primitive.multiple_results else [outputs]
 

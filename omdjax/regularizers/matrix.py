@@ -52,7 +52,8 @@ def von_neumann() -> Regularizer:
 
     Example:
         >>> import omdjax as omd
-        >>> print(omd.von_neumann().inverse_map([[0.0, 1.0], [1.0, 0.0]], omd.spectrahedron()).round(3))
+        >>> theta = [[0.0, 1.0], [1.0, 0.0]]
+        >>> print(omd.von_neumann().inverse_map(theta, omd.spectrahedron()).round(3))
         [[0.5   0.381]
          [0.381 0.5  ]]
 

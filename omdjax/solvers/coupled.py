@@ -52,6 +52,29 @@ def _model(potential: Map, region: Region, theta: jax.Array, x: jax.Array) -> _M
     return _Model(gradient, hessian, metric, tangents, multipliers, binding)
 
 
+def _is_balanced(
+    region: Region, model: _Model, theta: jax.Array, x: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Whether the gradient meets `theta` on this face: roughly, and to rounding.
+
+    A point that runs away to infinity takes steps that are short beside it, but never balances.
+    """
+    residual = jnp.where(
+        region.is_free(x), jnp.abs(model.tangents.reduce(theta - model.gradient)), 0.0
+    )
+    size = jnp.abs(theta) + jnp.abs(model.gradient)
+    stiffness = jnp.nanmax(jnp.abs(model.hessian(_wiggle(region, x))))
+    roughly = ~(jnp.max(residual) > 0.02 * jnp.max(size) + 256 * eps(x) * stiffness)
+    if model.metric.ndim == 1:
+        size += region.scale(x) / model.metric
+    return roughly, jnp.all(residual <= 4 * eps(x) * size)
+
+
+def _wiggle(region: Region, x: jax.Array) -> jax.Array:
+    """A direction of the point's own size, with no pattern that a potential would share."""
+    return jnp.cos(jnp.arange(x.size, dtype=x.dtype)) * region.scale(x)
+
+
 def search(
     potential: Map, region: Region, theta: jax.Array, guess: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
@@ -72,7 +95,7 @@ def search(
         count, x, height, quiet = carry
         model = _model(potential, region, theta, x)
         downhill = theta - model.gradient
-        reduced = downhill - matmul(model.multipliers, model.tangents.normals)
+        reduced = model.tangents.reduce(downhill)
         is_newton = count % 2 == 1
         products = jnp.where(is_newton, _most_products(x), 0)
         newton, miss = conjugate_gradients(model.hessian, model.tangents, downhill, 1e-3, products)
@@ -93,13 +116,10 @@ def search(
 
         first = jnp.int32(0), jnp.ones_like(height), x, height
         tries, _, y, new_height = lax.while_loop(rejected, shorten, first)
-        size = jnp.abs(theta) + jnp.abs(model.gradient)
-        size += region.scale(x) / model.metric if model.metric.ndim == 1 else 0.0
-        balanced = jnp.all(~region.is_free(x) | (jnp.abs(reduced) <= 4 * eps(x) * size))
-        short = region.is_short(x, jnp.where(tries == 1, y - x, step))
-        short &= ~is_newton | ~(miss > 0.1)
+        short = region.is_short(x, jnp.where(tries == 1, y - x, step)) & ~(is_newton & (miss > 0.1))
+        roughly, exactly = _is_balanced(region, model, theta, x)
         same_face = jnp.all(region.is_free(x) == region.is_free(y))
-        quiet = jnp.where(short | (balanced & same_face), quiet + 1, 0)
+        quiet = jnp.where(roughly & (short | (exactly & same_face)), quiet + 1, 0)
         moved = tries < _MOST_TRIALS
         return count + 1, jnp.where(moved, y, x), jnp.where(moved, new_height, height), quiet
 
@@ -108,7 +128,7 @@ def search(
     choice = jnp.where(jnp.isfinite(heights[0]), 0, 1)
     first = jnp.int32(0), starts[choice], heights[choice], jnp.zeros_like(heights[0], jnp.int32)
     _, x, height, quiet = lax.while_loop(unfinished, advance, first)
-    direction = jnp.cos(jnp.arange(x.size, dtype=x.dtype)) * region.scale(x)
+    direction = _wiggle(region, x)
     product = jax.jvp(jax.grad(potential), (x,), (direction,))[1]
     concave = dot(direction, product) < -1e-3 * dot(jnp.abs(direction), jnp.abs(product))
     failure = flag(concave, Failure.NOT_CONVEX, flag(quiet < 2, Failure.NOT_CONVERGED))
@@ -131,26 +151,27 @@ def differentiate(
     def pull(point: jax.Array, multipliers: jax.Array) -> jax.Array:
         return jax.vjp(region.equations, point)[1](jnp.where(model.binding, multipliers, 0.0))[0]
 
-    def conditions(unknowns: Any) -> Any:
-        point, multipliers = place(unknowns[0]), unknowns[1]
-        balance = jax.grad(potential)(point) - theta + pull(point, multipliers)
+    # The point and the multipliers are one vector: JAX cannot transpose a partly constant solve.
+    def conditions(unknowns: jax.Array) -> jax.Array:
+        point = place(unknowns[: x.size])
+        balance = jax.grad(potential)(point) - theta + pull(point, unknowns[x.size :])
         equations = jnp.where(model.binding, region.equations(point), 0.0)
-        return jnp.where(free, balance, 0.0), equations
+        return jnp.concatenate([jnp.where(free, balance, 0.0), equations])
 
-    def solve(_: Any, right: Any) -> Any:
-        force, excess = right
+    def solve(_: Any, right: jax.Array) -> jax.Array:
+        force, excess = jnp.where(free, right[: x.size], 0.0), right[x.size :]
         across = tangents.precondition(matmul(tangents.solve_gram(excess), tangents.normals))
-        force = jnp.where(free, force, 0.0)
         along, miss = conjugate_gradients(
             model.hessian, tangents, force - model.hessian(across), 4 * eps(x), _most_products(x)
         )
         move = jnp.where(miss <= eps(x) ** 0.5, across + along, jnp.nan)
-        return move, tangents.multipliers(force - model.hessian(move))
+        return jnp.concatenate([move, tangents.multipliers(force - model.hessian(move))])
 
-    point, multipliers = lax.custom_root(
+    unknowns = lax.custom_root(
         conditions,
-        (x, model.multipliers),
+        jnp.concatenate([x, model.multipliers]),
         lambda _, known: known,
         lambda linear, right: lax.custom_linear_solve(linear, right, solve, symmetric=True),
     )
-    return place(point), pull(place(point), multipliers)
+    point = place(unknowns[: x.size])
+    return point, pull(point, unknowns[x.size :])

@@ -1,15 +1,14 @@
 """A separable potential as the solvers see it: an increasing map of each coordinate."""
 
-import dataclasses
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.typing import ArrayLike
 
 from omdjax.solvers import floats
 from omdjax.solvers.floats import clamp, eps, just_inside, lift
+from omdjax.solvers.records import pytree
 from omdjax.solvers.roots import Probe, find_root
 
 Bounds = tuple[jax.Array | None, jax.Array | None]
@@ -66,8 +65,7 @@ class Curve:
         """The edges that a step may reach, because the map may be finite there."""
         return self.edges(like)
 
-    @jax.jit
-    def limit(self, edge: jax.Array, inwards: ArrayLike) -> jax.Array:
+    def limit(self, edge: jax.Array, inwards: jax.Array | float) -> jax.Array:
         """The map at an edge, or its limit from just inside where the formula gives NaN."""
         points = [just_inside(edge, inwards, steps) for steps in (0, 4, 2**10, 2**18)]
         direct, near, middle, far = jax.vmap(self.forward)(jnp.stack(points))
@@ -109,7 +107,6 @@ class Curve:
                 value = jnp.where(inwards * x < inwards * edge, jnp.nan, value)
         return value
 
-    @jax.jit
     def sensitivity(self, x: jax.Array) -> jax.Array:
         """The slope of the inverse at the point `x`."""
         reach = lax.stop_gradient(self._reach(x))
@@ -202,8 +199,7 @@ def fill(bounds: Bounds, like: jax.Array) -> tuple[jax.Array, jax.Array]:
     )
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@pytree
 class Reflected(Curve):
     """`curve` with the coordinates negated where `sign` is -1."""
 
@@ -225,8 +221,7 @@ class Reflected(Curve):
         return jnp.where(self.sign > 0, lower, -upper), jnp.where(self.sign > 0, upper, -lower)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@pytree
 class Stiffened(Curve):
     """The map of the potential plus `stiffness * x**2 / 2`."""
 

@@ -6,7 +6,6 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
 
 from omdjax.solvers import floats
 from omdjax.solvers.curves import Bounds, Curve
@@ -52,7 +51,7 @@ class Family(Curve):
         lower, upper = self.edges(like)
         return None if self.is_barrier else lower, upper
 
-    def limit(self, edge: jax.Array, inwards: ArrayLike) -> jax.Array:
+    def limit(self, edge: jax.Array, inwards: jax.Array | float) -> jax.Array:
         return self.forward(edge)
 
     def inverse(self, theta: jax.Array, guess: jax.Array, skip: jax.Array) -> jax.Array:
@@ -61,6 +60,10 @@ class Family(Curve):
     def backward(self, theta: jax.Array) -> jax.Array:
         """The inverse of `forward`."""
         raise NotImplementedError
+
+    def slope(self, theta: jax.Array, x: jax.Array) -> jax.Array:
+        """`sensitivity` at `x = backward(theta)`, by the quicker of the two."""
+        return self.sensitivity(x)
 
 
 @jax.tree_util.register_static
@@ -101,7 +104,15 @@ class Power(Family):
             return jnp.exp(jnp.log1p(floats.clamp(theta / self.scale, -1.0, None)) / self.exponent)
         if self.exponent > 0:
             return power(floats.clamp(theta / self.scale, 0.0, None), 1 / self.exponent)
-        return power(jnp.abs(jnp.maximum(theta / self.scale, 0.0)), 1 / self.exponent)
+        return power(self._reciprocal(theta), -1 / self.exponent)
+
+    def _reciprocal(self, theta: jax.Array) -> jax.Array:
+        return 1 / jnp.abs(jnp.maximum(theta / self.scale, 0.0))
+
+    def slope(self, theta: jax.Array, x: jax.Array) -> jax.Array:
+        if self._is_shifted or self.exponent > 0:
+            return self.sensitivity(x)
+        return x * self._reciprocal(theta) / (self.scale * self.exponent)
 
     def sensitivity(self, x: jax.Array) -> jax.Array:
         return power(x, 1 - self.exponent) / (self.scale * self.exponent)

@@ -45,7 +45,7 @@ def _reduce_short(operation: Any, identity: float, *arrays: jax.Array) -> list[j
 
 
 def _is_short(x: jax.Array) -> bool:
-    return x.ndim > 0 and 1 < x.shape[-1] <= _SHORT and not any(jax.typeof(x).sharding.spec)
+    return x.ndim > 0 and 1 < x.shape[-1] <= _SHORT
 
 
 @jax.custom_jvp

@@ -28,7 +28,7 @@ def scaled(matrix: jax.Array, factor: jax.Array) -> jax.Array:
 
 
 def on_diagonal(like: jax.Array) -> jax.Array:
-    return lift(jnp.eye(*like.shape[-2:]), like) == 1
+    return lift(jnp.eye(like.shape[-2], like.shape[-1]), like) == 1
 
 
 def diagonal_matrix(values: jax.Array, like: jax.Array) -> jax.Array:

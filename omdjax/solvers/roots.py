@@ -116,7 +116,7 @@ def _midpoint(low: jax.Array, high: jax.Array) -> jax.Array:
 
 
 def implicit_root(residual: Callable[[jax.Array], jax.Array], root: jax.Array) -> jax.Array:
-    """Gives a known `root` of `residual` its derivatives, of every order, in what that closes over."""
+    """Gives a known `root` its derivatives, of every order, in what `residual` closes over."""
 
     def invert(linear: Callable[[jax.Array], jax.Array], y: jax.Array) -> jax.Array:
         slope = linear(jnp.ones_like(y))

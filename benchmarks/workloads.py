@@ -1,0 +1,105 @@
+"""Inputs, and loops that take one step for each call."""
+
+import functools
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+import omdjax as omd
+from benchmarks.harness import close, compare
+
+RATE = 0.1
+
+
+def normal(shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def weights(shape):
+    unscaled = np.exp(normal(shape, 1))
+    return unscaled / unscaled.sum(-1, keepdims=True)
+
+
+def small(shape):
+    """Signed, with an l1 norm near 0.8."""
+    return normal(shape, 1) / shape[-1]
+
+
+def symmetric(shape, seed=0):
+    matrix = normal(shape, seed)
+    return (matrix + matrix.mT) / np.float32(2 * shape[-1]) ** 0.5
+
+
+def density(shape):
+    root = symmetric(shape, 1)
+    matrix = root @ root + np.eye(shape[-1], dtype=np.float32)
+    return matrix / np.trace(matrix, axis1=-2, axis2=-1)[..., None, None]
+
+
+class Loop:
+    """A training loop. Each call steps along the next gradient, and returns the parameters.
+
+    The gradients come in opposite pairs, so the point keeps moving but does not wander off.
+    """
+
+    def __init__(self, step, carry, grads):
+        self.step = step
+        self.carry = jax.tree.map(jnp.array, carry)
+        negated = [jax.tree.map(np.negative, grad) for grad in grads]
+        self.grads = itertools.cycle(jax.device_put([*grads, *negated]))
+
+    def __call__(self):
+        self.carry = self.step(self.carry, next(self.grads))
+        return self.carry[0]
+
+    def memory(self):
+        """The bytes of arguments, results and temporaries of the compiled step."""
+        stats = self.step.lower(self.carry, next(self.grads)).compile().memory_analysis()
+        held = stats.argument_size_in_bytes + stats.output_size_in_bytes
+        return held + stats.temp_size_in_bytes - stats.alias_size_in_bytes
+
+
+donating = functools.partial(jax.jit, donate_argnums=0)
+
+
+def optax_step(optimizer):
+    def step(carry, grad):
+        updates, state = optimizer.update(grad, carry[1], carry[0])
+        return optax.apply_updates(carry[0], updates), state
+
+    return step
+
+
+def optax_loop(optimizer, x, grads, compile=donating):
+    return Loop(compile(optax_step(optimizer)), (x, optimizer.init(x)), grads)
+
+
+def stateless_loop(step, x, grads, compile=donating, rate=RATE):
+    return Loop(compile(lambda carry, grad: (step(carry[0], grad, rate),)), (x,), grads)
+
+
+def gradients(x, make=normal):
+    return [make(x.shape, 2)]
+
+
+def race(work, baseline, ours, theirs, **columns):
+    """Compares two loops, whose first steps must agree beside their largest entry."""
+
+    def agree(a, b):
+        close(2e-3, 2e-4 * max(float(jnp.abs(leaf).max()) for leaf in jax.tree.leaves(b)))(a, b)
+
+    row = compare(work, baseline, ours, theirs, agree=agree, **columns)
+    return row._replace(memory=ours.memory()) if hasattr(ours.step, "lower") else row
+
+
+def step_row(name, regularizer, domain, start, baseline, step, floor=None, goal=None):
+    """One `update` and `apply_updates` against one textbook `step`, from `start()`."""
+    x = start()
+    is_hermitian = isinstance(domain, omd.domains.Spectrahedron)
+    grads = gradients(x, symmetric if is_hermitian else normal)
+    ours = optax_loop(omd.mirror_descent(RATE, regularizer, domain), x, grads)
+    work = f"{name}, {' x '.join(map(str, x.shape))}"
+    return race(work, baseline, ours, stateless_loop(step, x, grads), floor=floor, goal=goal)

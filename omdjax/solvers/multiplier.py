@@ -1,0 +1,180 @@
+"""Finds the multiplier of a fixed sum: by quick steps first, and with safeguards if those fail."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from omdjax.solvers import floats
+from omdjax.solvers.box import Problem
+from omdjax.solvers.curves import fill
+from omdjax.solvers.families import Family, Logarithm
+from omdjax.solvers.floats import clamp, divide_or_zero, eps, largest, total
+from omdjax.solvers.roots import Probe, find_root, only_if
+
+_QUICK_STEPS = 16
+
+Answer = tuple[jax.Array, jax.Array, jax.Array]
+
+
+def find_multiplier(problem: Problem, mass: jax.Array) -> Answer:
+    """The point, the multiplier, and the miss of the sum in units of what is allowed."""
+    curve = problem.curve
+    if isinstance(curve, Logarithm) and _is_plain(problem):
+        weights = curve.backward(problem.theta)
+        factor = mass / total(weights)
+        multiplier = curve.forward(factor)
+        return weights * factor, multiplier, 0 * multiplier
+    start = jnp.where(jnp.isfinite(problem.shift), problem.shift, 0.0) + 0 * mass
+    start = _limit(problem, mass)(start + jnp.zeros_like(problem.theta[..., :1]))
+    x, shift, settled = (_newton if curve.has_closed_form else _joint_newton)(problem, mass, start)
+
+    def finish(quick: Answer) -> Answer:
+        safe = _search(
+            problem, mass, jnp.where(jnp.isfinite(shift), shift, start), quick[0], settled
+        )
+        return jax.tree.map(lambda old, new: jnp.where(settled, old, new), quick, safe)
+
+    return only_if(~jnp.all(settled), finish, (x, shift, jnp.zeros_like(shift)))
+
+
+def floor_of(problem: Problem) -> jax.Array:
+    edge = fill(problem.curve.edges(problem.theta), problem.theta)[0]
+    return jnp.zeros_like(problem.theta) + (edge if problem.lower is None else problem.lower)
+
+
+def _is_plain(problem: Problem) -> bool:
+    return problem.lower is None and problem.upper is None and problem.rates is None
+
+
+def _limit(problem: Problem, mass: jax.Array) -> Callable[[jax.Array], jax.Array]:
+    """Clips multipliers to where no coordinate exceeds the mass, clear of a barrier's pole."""
+    curve, theta = problem.curve, problem.theta
+    if problem.upper is not None:
+        return lambda shift: shift
+    if curve.is_uniform and problem.rates is None:
+        lower = 0.0 if problem.lower is None else jnp.min(problem.lower, -1, keepdims=True)
+        most = curve.forward(mass - (theta.shape[-1] - 1) * jnp.minimum(lower, 0.0))
+        least = curve.forward(mass / theta.shape[-1])
+        if problem.lower is not None:
+            least = jnp.where(largest(problem.lower) <= mass / theta.shape[-1], least, -jnp.inf)
+        return lambda shift: clamp(shift, least, most)
+    floor = floor_of(problem)
+    room = curve.forward(mass - total(floor) + floor) - theta
+    room = room if problem.rates is None else room / problem.rates
+    most = jnp.min(jnp.where(jnp.isnan(room), jnp.inf, room), -1, keepdims=True)
+    return lambda shift: clamp(shift, None, most)
+
+
+def _newton_step(current: jax.Array, mass: jax.Array, slope: jax.Array, p: float) -> jax.Array:
+    """Newton's step on the p-th power of the sum, which is nearly linear in the multiplier."""
+    ratio = mass / current
+    linear = (mass - current) / slope
+    if p == 1:
+        return linear
+    gain = jnp.log(ratio) if abs(p) < 0.1 else (floats.power(ratio, p) - 1) / p
+    bent = (ratio > 0) & (jnp.abs(ratio - 1) > eps(mass) ** 0.5)
+    return jnp.where(bent, gain * current / slope, linear)
+
+
+def _probe(problem: Problem, mass: jax.Array, guess: jax.Array) -> Callable[[jax.Array], Probe]:
+    """Newton's step on the multiplier, from an exact inverse."""
+    curve, limit = problem.curve, _limit(problem, mass)
+    exponent = curve.exponent if isinstance(curve, Family) else 0.0
+    tolerance = 4 * eps(mass) * _size(problem, mass)
+
+    def probe(shift: jax.Array) -> Probe:
+        theta = problem.theta + problem.weigh(shift)
+        x = problem.point(theta, guess)
+        if isinstance(curve, Family) and _is_plain(problem):
+            current, slope = floats.totals(x, curve.slope(theta, x))
+            step = _newton_step(current, mass, slope, exponent)
+            # Nothing binds, so a step that barely moves the largest weight needs no check.
+            top = curve.backward(shift)
+            move = jnp.abs(step) * curve.slope(shift, top) * (1 + abs(exponent))
+            close = (move <= 4 * eps(x) ** 0.5 * top) & (jnp.abs(current - mass) <= mass / 64)
+            return Probe(current - mass, limit(shift + step), close)
+        lower, upper = fill((problem.lower, problem.upper), x)
+        sensitivity = curve.sensitivity(x)
+        sensitivity = jnp.where((lower < x) & (x < upper) & (sensitivity > 0), sensitivity, 0.0)
+        current, slope = floats.totals(x, problem.weigh(sensitivity))
+        settled = jnp.abs(current - mass) <= tolerance
+        step = jnp.where(settled, 0.0, _newton_step(current, mass, slope, exponent))
+        return Probe(current - mass, limit(shift + step), settled)
+
+    return probe
+
+
+def _newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Answer:
+    """Steps the multiplier of a closed form: quick, but with no safeguard."""
+    probe = _probe(problem, mass, problem.guess)
+
+    def improve(carry: Any) -> Any:
+        count, shift, was_settled = carry
+        _, proposal, settled = probe(shift)
+        return count + 1, jnp.where(was_settled, shift, proposal), was_settled | settled
+
+    first = jnp.int32(0), start, jnp.zeros_like(start, bool)
+    _, shift, settled = lax.while_loop(_is_unfinished, improve, first)
+    return problem.point(problem.theta + problem.weigh(shift), problem.guess), shift, settled
+
+
+def _is_unfinished(carry: Any) -> jax.Array:
+    return (carry[0] < _QUICK_STEPS) & ~jnp.all(carry[-1])
+
+
+def _search(
+    problem: Problem, mass: jax.Array, start: jax.Array, guess: jax.Array, skip: jax.Array
+) -> Answer:
+    """The safeguarded search. Where the sum jumps between two floats, it blends their points."""
+    root = find_root(_probe(problem, mass, guess), start, skip=skip)
+    ends = jnp.stack([jnp.where(root.settled, root.value, end) for end in (root.low, root.high)])
+    points = jax.vmap(lambda end: problem.point(problem.theta + problem.weigh(end), guess))(ends)
+    floor = floor_of(problem)
+    low, high = (clamp(point, None, mass - total(floor) + floor) for point in points)
+    share = jnp.clip(divide_or_zero(mass - total(low), total(high - low)), 0.0, 1.0)
+    x = low + share * (high - low)
+    miss = jnp.abs(total(x) - mass) / (64 * eps(x) * _size(problem, mass))
+    return x, root.value, jnp.where(root.settled, 0 * miss, miss + 0 * root.value)
+
+
+def _size(problem: Problem, mass: jax.Array) -> jax.Array:
+    """A bound on the sum of magnitudes, which sets the rounding error of the sum."""
+    if problem.lower is None:
+        return mass
+    debt = jnp.maximum(-problem.lower, 0.0)
+    return jnp.abs(mass) + total(debt) * (problem.theta.shape[-1] // debt.shape[-1])
+
+
+def _joint_newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Any:
+    """Moves the point and the multiplier together: quick, but with no safeguard."""
+    curve, limit = problem.curve, _limit(problem, mass)
+    floor = floor_of(problem)
+    ceiling = 2 * (mass - total(floor)) + floats.largest(floor)
+
+    def improve(carry: Any) -> Any:
+        count, old, shift, _ = carry
+        theta = problem.theta + problem.weigh(shift)
+        low, high = problem.pinned(theta)
+        forecast = curve.forecast(theta, curve.inside(old))
+        pinned = low | high
+        x = problem.pin(clamp(forecast.point, None, ceiling), low, high)
+        sensitivity = problem.weigh(jnp.where(pinned, 0.0, forecast.sensitivity))
+        current, slope = floats.totals(x, sensitivity)
+        close = jnp.abs(current - mass) <= 4 * eps(x) * _size(problem, mass)
+        step = jnp.where(close, 0.0, limit(shift + _newton_step(current, mass, slope, 0.0)) - shift)
+        # The step moves the point to first order, which is the last correction once it is short.
+        move = sensitivity * jnp.where(close, 0.0, (mass - current) / slope)
+        short = jnp.abs(move) <= (eps(x) ** 0.5 if curve.is_smooth else 8 * eps(x)) * jnp.abs(x)
+        low_after, high_after = problem.pinned(theta + problem.weigh(step))
+        steady = (low == low_after) & (high == high_after)
+        settled = floats.everywhere((curve.is_settled(old, x) | pinned) & short & steady)
+        moved = jnp.where(move > -x / 2, x + move, jnp.where(x > 0, x / 2, x))
+        return count + 1, clamp(moved, problem.lower, problem.upper), shift + step, settled
+
+    x = curve.start(problem.guess + jnp.zeros_like(problem.theta))
+    first = jnp.int32(0), x, start, jnp.zeros_like(start, bool)
+    _, x, shift, settled = lax.while_loop(_is_unfinished, improve, first)
+    return x, shift, settled
