@@ -10,12 +10,12 @@ from jax.typing import ArrayLike, DTypeLike
 from omdjax.bandits.estimators import importance_weighted
 from omdjax.bandits.tuning import mixed, uniform
 from omdjax.domains import Simplex
-from omdjax.domains.base import pytree
 from omdjax.environments.arguments import require_within
 from omdjax.environments.sampling import draw_index
 from omdjax.optimizers import Optimizer
 from omdjax.simulation import Learner
 from omdjax.solvers.arguments import known
+from omdjax.solvers.records import pytree
 
 Estimator = Callable[[jax.Array, jax.Array, jax.Array, jax.Array], jax.Array]
 

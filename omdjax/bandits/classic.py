@@ -11,11 +11,11 @@ from omdjax.bandits.armed import ArmBandit
 from omdjax.bandits.estimators import importance_weighted
 from omdjax.bandits.tuning import as_horizon, check_rate, horizon_or_rate, log_size, mixed
 from omdjax.domains import simplex
-from omdjax.domains.base import pytree
 from omdjax.environments.arguments import require_within
 from omdjax.optimizers import Optimizer, ftrl, mirror_descent
 from omdjax.regularizers import Regularizer, negative_entropy, tsallis
 from omdjax.regularizers import log_barrier as log_barrier_regularizer
+from omdjax.solvers.records import pytree
 
 
 class ScheduledBandit(ArmBandit):

@@ -11,11 +11,11 @@ from omdjax.bandits.armed import ArmBandit
 from omdjax.bandits.estimators import importance_weighted
 from omdjax.bandits.tuning import as_horizon, check_rate, log_size
 from omdjax.domains import simplex
-from omdjax.domains.base import pytree
 from omdjax.environments.arguments import require_within
 from omdjax.environments.sampling import draw_index
 from omdjax.optimizers import Optimizer, ftrl
 from omdjax.regularizers import soft_exploration as soft_exploration_regularizer
+from omdjax.solvers.records import pytree
 
 
 @pytree

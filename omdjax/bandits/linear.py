@@ -9,7 +9,6 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from omdjax.bandits.tuning import check_rate, horizon_or_rate
-from omdjax.domains.base import pytree
 from omdjax.environments.arguments import dual_exponent, known, require_within
 from omdjax.environments.arms import vector_norm
 from omdjax.environments.base import Losses, dense
@@ -17,6 +16,7 @@ from omdjax.environments.sampling import draw_uniform
 from omdjax.optimizers import Optimizer, ftrl
 from omdjax.regularizers import lp_barrier
 from omdjax.simulation.learner import ROUNDING, Learner
+from omdjax.solvers.records import pytree
 
 
 class BallState(NamedTuple):

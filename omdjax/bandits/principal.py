@@ -14,7 +14,6 @@ from jax.typing import ArrayLike, DTypeLike
 
 from omdjax.bandits.tuning import check_rate, horizon_or_rate, mixed, uniform
 from omdjax.domains import simplex
-from omdjax.domains.base import pytree
 from omdjax.environments.base import Losses, LowRank
 from omdjax.environments.sampling import draw_index, pick
 from omdjax.optimizers import mirror_descent
@@ -22,6 +21,7 @@ from omdjax.regularizers import log_barrier
 from omdjax.simulation.learner import ROUNDING, Learner
 from omdjax.solvers.arguments import positive
 from omdjax.solvers.floats import matmul
+from omdjax.solvers.records import pytree
 
 
 @pytree

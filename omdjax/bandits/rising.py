@@ -13,11 +13,11 @@ from omdjax.bandits.armed import ArmBandit
 from omdjax.bandits.estimators import importance_weighted
 from omdjax.bandits.tuning import as_horizon, check_rate, mixed, uniform
 from omdjax.domains import simplex
-from omdjax.domains.base import pytree
 from omdjax.environments.sampling import draw_index
 from omdjax.optimizers import Optimizer, mirror_descent
 from omdjax.regularizers import log_barrier
 from omdjax.simulation import Learner
+from omdjax.solvers.records import pytree
 
 
 class RisingRates(NamedTuple):

@@ -8,7 +8,6 @@ import numpy as np
 from jax.scipy.stats import norm
 from jax.typing import ArrayLike
 
-from omdjax.domains.base import pytree
 from omdjax.environments.arguments import (
     as_count,
     as_losses,
@@ -18,6 +17,7 @@ from omdjax.environments.arguments import (
 )
 from omdjax.environments.base import Environment
 from omdjax.environments.sampling import draw_subset, draw_uniform, pick
+from omdjax.solvers.records import pytree
 
 
 class CoinFlips(Environment):

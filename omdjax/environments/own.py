@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 
-from omdjax.domains.base import pytree
 from omdjax.environments.arguments import as_wide
 from omdjax.environments.base import Environment
+from omdjax.solvers.records import pytree
 
 
 @pytree

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from omdjax.domains.base import pytree
 from omdjax.environments.arguments import as_losses, known, require_within
 from omdjax.environments.base import Environment, LowRank
 from omdjax.environments.sampling import draw_index, pick
+from omdjax.solvers.records import pytree
 
 
 @pytree

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from omdjax.domains.base import pytree
 from omdjax.environments.arguments import as_losses, known
 from omdjax.environments.base import Environment, Losses, LowRank
+from omdjax.solvers.records import pytree
 
 
 @pytree

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import optax
 
-from omdjax.domains.base import pytree, static
+from omdjax.solvers.records import pytree, static
 
 
 class _Static:

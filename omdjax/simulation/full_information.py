@@ -9,11 +9,11 @@ import optax
 from jax.typing import ArrayLike, DTypeLike
 
 from omdjax.domains import Domain, Simplex
-from omdjax.domains.base import pytree
 from omdjax.environments.base import Losses, dense
 from omdjax.optimizers import Optimizer
 from omdjax.regularizers import euclidean
 from omdjax.simulation.learner import Learner
+from omdjax.solvers.records import pytree
 
 
 @pytree

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from omdjax.domains.base import pytree
 from omdjax.environments.base import Environment, Losses, dense
 from omdjax.simulation.learner import ROUNDING, Learner
 from omdjax.simulation.result import NOT_FINITE, OUT_OF_RANGE
 from omdjax.solvers.compensated import Sum
+from omdjax.solvers.records import pytree
 
 _SETUP, _LEARNER, _ENVIRONMENT = range(3)  # a run's streams of random numbers
 

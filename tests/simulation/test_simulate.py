@@ -8,8 +8,8 @@ from scipy.special import softmax
 
 import omdjax as omd
 from omdjax import bandits, environments
-from omdjax.domains.base import pytree
 from omdjax.simulation import driver
+from omdjax.solvers.records import pytree
 
 KEY = jax.random.key(0)
 MEANS = [0.3, 0.5, 0.6]
