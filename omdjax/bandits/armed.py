@@ -14,7 +14,7 @@ from omdjax.environments.arguments import require_within
 from omdjax.environments.sampling import draw_index
 from omdjax.optimizers import Optimizer
 from omdjax.simulation import Learner
-from omdjax.solvers.arguments import known
+from omdjax.solvers.arguments import holds
 from omdjax.solvers.records import pytree
 
 Estimator = Callable[[jax.Array, jax.Array, jax.Array, jax.Array], jax.Array]
@@ -109,7 +109,7 @@ def from_optimizer(
             f"but is a {type(optimizer).__name__}."
         )
     domain = optimizer.domain
-    if not isinstance(domain, Simplex) or known(domain.total, lambda total: total != 1):
+    if not isinstance(domain, Simplex) or holds(domain.total, lambda total: total != 1):
         raise ValueError(
             f"A bandit needs probabilities: give the optimizer `simplex()`, not {domain!r}."
         )

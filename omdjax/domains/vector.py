@@ -10,7 +10,7 @@ import numpy as np
 from omdjax.domains.base import Domain, empty
 from omdjax.domains.layout import Axis, Layout
 from omdjax.solvers import floats
-from omdjax.solvers.arguments import checked, is_concrete, known, positive
+from omdjax.solvers.arguments import checked, holds, is_concrete, positive
 from omdjax.solvers.balls import on_l1_ball, on_l2_ball
 from omdjax.solvers.box import Problem, Solution, on_box
 from omdjax.solvers.curves import Bounds
@@ -178,7 +178,7 @@ def simplex(total: Any = 1.0, floor: Any = 0.0, cap: Any = np.inf, *, axis: Axis
     cap = checked("cap", cap, lambda v: v > -np.inf, "a number")
     if is_concrete((floor, cap)) and np.any(floor > cap):
         raise ValueError(f"The simplex is empty: floor={floor} exceeds cap={cap}. Swap them.")
-    is_floored, is_capped = not known(floor, lambda v: v == 0), not known(cap, np.isinf)
+    is_floored, is_capped = not holds(floor, lambda v: v == 0), not holds(cap, np.isinf)
     return Simplex(total, floor, cap, _hashable(axis), is_floored, is_capped)
 
 

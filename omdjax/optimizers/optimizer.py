@@ -18,7 +18,7 @@ from omdjax.optimizers.rule import Rule
 from omdjax.optimizers.state import MirrorState, leaf_name
 from omdjax.optimizers.step import as_gradient, as_parameter, naming
 from omdjax.regularizers import Regularizer
-from omdjax.solvers.arguments import as_inexact, known
+from omdjax.solvers.arguments import as_inexact, holds
 from omdjax.solvers.failure import Failure
 
 # Leaves of one shape up to this size step together, which compiles and runs quicker.
@@ -101,7 +101,7 @@ class Engine:
             return leaf.start(self.rule, setting, jnp.zeros_like(value), rate)
         setting.check_start(value)
         state = leaf.start(self.rule, setting, value, rate)
-        if self.rule.adaptive is not None and known(state.failure == Failure.BAD_SETTING, np.any):
+        if self.rule.adaptive is not None and holds(state.failure == Failure.BAD_SETTING, np.any):
             raise ValueError(
                 "The divergence is unbounded on this domain, so the adaptive rate cannot set its"
                 " scale. Give diameter=, or use rates.scale_free()."

@@ -6,7 +6,7 @@ from omdjax.domains import Affine, Domain, Simplex
 from omdjax.geometry.setting import Setting
 from omdjax.optimizers.adaptive import AdaHedge, AdaptiveRate
 from omdjax.regularizers import Regularizer
-from omdjax.solvers.arguments import checked, is_concrete, known, nonnegative
+from omdjax.solvers.arguments import checked, holds, is_concrete, nonnegative
 from omdjax.solvers.records import pytree, static
 
 
@@ -75,7 +75,7 @@ def make_rule(
     may_be_negative = (
         isinstance(domain, Simplex)
         and is_concrete(domain.floor)
-        and not known(domain.floor, lambda v: v >= 0)
+        and not holds(domain.floor, lambda v: v >= 0)
     )
     refusals = {
         "ftrl takes neither magnet nor share, which change the last point. Use mirror_descent": (

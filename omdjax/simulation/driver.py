@@ -10,11 +10,11 @@ from typing import Any
 import jax
 import numpy as np
 from jax.sharding import Mesh
-from tqdm.auto import tqdm
 
 from omdjax.simulation.bundle import Bundle
 from omdjax.simulation.loop import AXIS, gather, play, scatter
 from omdjax.simulation.match import Record, State
+from omdjax.simulation.progress import progress_bar
 from omdjax.simulation.result import OUT_OF_RANGE, describe
 from omdjax.solvers.arguments import is_concrete
 
@@ -84,8 +84,7 @@ def _play_in_calls(
             return jax.block_until_ready(compiled(bundle, state, gaps))
 
     taken = []
-    disable = None if progress is None else not progress
-    bar = tqdm(total=rounds, unit="round", unit_scale=True, leave=False, disable=disable)
+    bar = progress_bar(progress, total=rounds, unit="round", unit_scale=True)
     with bar, ThreadPoolExecutor(parts) as pool:
         for own_gaps, is_recorded in _calls(gaps, group, stride):
             outputs = list(pool.map(functools.partial(call, own_gaps), states))

@@ -49,7 +49,7 @@ def nonnegative(name: str, value: Any) -> Any:
     return checked(name, value, lambda v: (v >= 0) & (v < np.inf), "finite and not negative")
 
 
-def known(value: Any, test: Callable[[np.ndarray], Any]) -> bool:
+def holds(value: Any, test: Callable[[np.ndarray], Any]) -> bool:
     """Whether `value` is concrete and passes `test` everywhere."""
     return is_concrete(value) and bool(np.all(test(np.asarray(value))))
 

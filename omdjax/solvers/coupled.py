@@ -101,6 +101,9 @@ def search(
         newton, miss = conjugate_gradients(model.hessian, model.tangents, downhill, 1e-3, products)
         scaled = region.precondition(model.metric, downhill if region.is_ball else reduced)
         step = jnp.where(is_newton, newton, scaled)
+        # A Newton step stays on its face: the projection's rounding must not lift a bound.
+        on_bound = ~region.is_free(x).reshape(model.metric.shape)
+        metric = jnp.where(is_newton & on_bound, 0.0, model.metric)
         slack = 16 * eps(x) * (jnp.abs(height) + dot(jnp.abs(theta) + abs(model.gradient), abs(x)))
 
         def rejected(trial: Any) -> jax.Array:
@@ -111,7 +114,7 @@ def search(
 
         def shorten(trial: Any) -> Any:
             tries, length, _, _ = trial
-            y = region.land(x, length * step, model.metric)
+            y = region.land(x, length * step, metric)
             return tries + 1, length * jnp.where(tries < 4, 0.5, 0.125), y, value(y)
 
         first = jnp.int32(0), jnp.ones_like(height), x, height

@@ -21,11 +21,11 @@ import math
 
 import jax
 import numpy as np
-from tqdm.auto import tqdm
 
 from omdjax.applications.sparsification.terms import Terms
 from omdjax.domains import simplex
 from omdjax.regularizers import tsallis
+from omdjax.simulation.progress import progress_bar
 
 MAX_RANK = 4096
 
@@ -62,9 +62,7 @@ def choose_weights(terms: Terms, eps: float, progress: bool) -> np.ndarray:
     trimmed = _drop_lightest(leverage, target)
     weights = np.zeros(terms.count)
     steps = kept = 0
-    with tqdm(
-        total=100, desc="sparsify", unit="%", leave=False, disable=None if progress else True
-    ) as bar:
+    with progress_bar(None if progress else False, total=100, desc="sparsify", unit="%") as bar:
         while steps < _STEPS_PER_TERM * terms.count and kept < np.count_nonzero(trimmed):
             steps += _add_terms(terms, useful, weights, spectrum, basis, target)
             kept = int(np.count_nonzero(weights))
