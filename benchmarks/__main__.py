@@ -34,7 +34,7 @@ def cells(row):
         duration(row.ours),
         row.baseline,
         duration(row.theirs),
-        f"**{ratio:.3g}**" + " (below floor)" * is_low,
+        f"**{ratio:.3g}**" + (" (below floor)" if is_low else ""),
         *("" if target is None else f"{target:.3g}" for target in (row.floor, row.goal)),
         "" if row.first_call is None else f"{row.first_call:.1f} s",
         "" if row.memory is None else f"{row.memory / 2**20:.3g} MiB",

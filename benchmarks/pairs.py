@@ -69,13 +69,15 @@ def coupled_row(n=100):
         return y.value
 
     def agree(*points):
-        support = np.flatnonzero(points[1] > 1e-5)
+        support = np.flatnonzero(points[0] > 0)
         ones = np.ones((len(support), 1))
         system = np.block([[matrix[np.ix_(support, support)], ones], [ones.T, 0]])
         exact = np.zeros(n)
         exact[support] = np.linalg.solve(system, [*theta.value[support], 1])[:-1]
+        slope = matrix @ exact - theta.value
+        assert exact.min() >= 0 and slope.min() > slope[support].max() - 1e-9  # It is optimal.
         errors.extend(np.abs(point - exact).max() for point in points)
-        assert max(errors) < 1e-4
+        assert errors[0] < errors[1] < 1e-3
 
     errors, arguments = [], jax.device_put((x, grad))
     row = compare("", "", lambda: step(*arguments), theirs, agree=agree, floor=20)

@@ -140,7 +140,7 @@ class Simplex(Domain):
         """The Euclidean projection."""
         return self.maximize(Problem(EUCLIDEAN, x, x, jnp.zeros_like(x[..., :1]))).point
 
-    def level(self, loss: jax.Array) -> jax.Array:
+    def level(self, loss: jax.Array, within: Any = 0.0) -> jax.Array:
         """The loss of the last coordinate to get weight when the cheapest are filled first."""
         if not self.is_capped:
             return -floats.largest(-loss)
@@ -148,7 +148,7 @@ class Simplex(Domain):
         arguments = jax.lax.stop_gradient(
             (-loss, self.cap - floor, self.total - floats.total(floor))
         )
-        return -marginal(*arguments)
+        return -marginal(*arguments, within)
 
     def least(self, loss: jax.Array) -> jax.Array:
         floor = self.floor + jnp.zeros_like(loss)

@@ -80,12 +80,14 @@ class Geometry:
             return grad
         losses, dual, rate = lax.stop_gradient((past + grad, dual, rate))
 
+        within = 4 / floats.largest(jnp.abs(rate))  # A level this far off costs no accuracy.
+
         def among_the_living(_: jax.Array) -> jax.Array:
-            return domain.level(jnp.where(dual <= -floats.huge(dual), jnp.inf, losses))
+            return domain.level(jnp.where(dual <= -floats.huge(dual), jnp.inf, losses), within)
 
         # A coordinate that is out for good may set a level that is far off for all the others.
-        level = domain.level(losses)
-        level = only_if(jnp.any(jnp.abs(level) * floats.largest(rate) > 4), among_the_living, level)
+        level = domain.level(losses, within)
+        level = only_if(jnp.any(jnp.abs(level) > within), among_the_living, level)
         return grad - _finite(level)
 
     def least(self, loss: jax.Array) -> jax.Array:

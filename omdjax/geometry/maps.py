@@ -62,7 +62,7 @@ def divergence(setting: Setting, x: jax.Array, y: jax.Array) -> jax.Array:
 def _maximize(setting: Setting, theta: jax.Array) -> tuple[Geometry, Solution]:
     unknown = jnp.full_like(theta, jnp.nan)
     geometry = setting.geometry(unknown)
-    theta = geometry.center(-geometry.admit(theta), jnp.zeros_like(theta), floats.lift(0.0, theta))
+    theta = geometry.center(-geometry.admit(theta), jnp.zeros_like(theta), floats.lift(1.0, theta))
     return geometry, geometry.solve(-theta, 0 * origin_offset(geometry, theta), unknown)
 
 

@@ -11,23 +11,30 @@ from omdjax.solvers import floats
 from omdjax.solvers.floats import clamp, with_derivative_of
 
 
-def expand(dual: jax.Array) -> jax.Array:
-    """A stored dual with infinity in place of the largest float."""
-    return jnp.where(jnp.abs(dual) < floats.huge(dual), dual, lax.stop_gradient(dual) * jnp.inf)
-
-
 def block(dual: jax.Array, grad: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Moves infinite entries from `grad` to `dual`, where no rate multiplies them."""
     infinite = jnp.isinf(grad)
-    if dual.dtype.kind != "c":
-        dual = expand(dual)
-    return jnp.where(infinite, -grad, dual), jnp.where(infinite, 0.0, grad)
+    return jnp.where(infinite, -grad, _expand(dual)), jnp.where(infinite, 0.0, grad)
 
 
+def _expand(dual: jax.Array) -> jax.Array:
+    """A stored dual with infinity in place of the largest float, which doubling overflows."""
+    return (dual + dual) / 2
+
+
+@jax.custom_jvp
 def descend(dual: jax.Array, grad: jax.Array, rate: jax.Array) -> jax.Array:
-    """`dual - rate * grad`, for a gradient that has been centred."""
-    dual, grad = block(dual, grad)
-    return dual - rate.astype(grad.dtype) * grad
+    """`dual - rate * grad`, for a centred gradient. An infinite entry counts even at rate 0."""
+    rate = jnp.where(rate == 0, floats.tiny(rate), rate)
+    return _expand(dual) - rate.astype(grad.dtype) * grad
+
+
+@descend.defjvp
+def _descend_jvp(primals: Any, tangents: Any) -> Any:
+    def finite_part(dual: jax.Array, grad: jax.Array, rate: jax.Array) -> jax.Array:
+        return dual - rate.astype(grad.dtype) * jnp.where(jnp.isinf(grad), 0.0, grad)
+
+    return descend(*primals), jax.jvp(finite_part, primals, tangents)[1]
 
 
 def rounded(x: jax.Array, dtype: Any) -> jax.Array:

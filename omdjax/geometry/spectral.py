@@ -105,9 +105,10 @@ class Spectral(OnSpectrum):
         return Solution(*found, failure < 0)
 
     def _solve_by_eigh(self, theta: jax.Array, offset: jax.Array, guess: jax.Array) -> Solution:
-        values, vectors = jnp.linalg.eigh(theta, symmetrize_input=False)
+        # The adjoint is the same matrix, already in the order that LAPACK reads.
+        values, vectors = jnp.linalg.eigh(adjoint(theta), symmetrize_input=False)
         found = self.solve_spectrum(values, offset, _along(guess, vectors))
-        point = hermitian(compose(vectors, found.point, vectors))
+        point = compose(vectors, found.point, vectors)
         return self.assemble(
             theta, found, point, lambda: hermitian(compose(vectors, found.dual, vectors))
         )

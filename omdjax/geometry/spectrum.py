@@ -66,7 +66,7 @@ class OnSpectrum(Geometry):
         self, theta: jax.Array, offset: jax.Array, guess: jax.Array, rates: jax.Array | None = None
     ) -> Solution:
         # LAPACK must not see NaN or infinity: it may never return.
-        finite = self.reduce(jnp.isfinite(theta), jnp.all)
+        finite = floats.all_finite(theta.reshape(*theta.shape[:-2], -1))[..., None]
         point, dual, offset, multiplier, failure = _solve(
             self, jnp.where(finite, theta, 0.0), offset, lax.stop_gradient(guess)
         )

@@ -66,8 +66,9 @@ def step(shared: Shared, jobs: list[Job], as_update: bool) -> list[tuple[jax.Arr
 
     if len(jobs) < _WORTH_STACKING:
         return list(map(one, jobs))
-    stacked = jax.vmap(one)(jax.tree.map(lambda *parts: jnp.stack(parts), *jobs))
-    parts, structure = jax.tree.flatten(stacked)
+    # The barriers keep XLA from compiling the step into each leaf's own copy again.
+    stacked = lax.optimization_barrier(jax.tree.map(lambda *parts: jnp.stack(parts), *jobs))
+    parts, structure = jax.tree.flatten(lax.optimization_barrier(jax.vmap(one)(stacked)))
     return [
         jax.tree.unflatten(structure, own) for own in zip(*map(jnp.unstack, parts), strict=True)
     ]

@@ -10,6 +10,7 @@ import numpy as np
 from jax.extend import core
 
 from omdjax.solvers.arguments import is_concrete
+from omdjax.solvers.floats import at_full_precision
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,6 +138,15 @@ def bind(eqn: core.JaxprEqn, inputs: Sequence[Any]) -> Sequence[Any]:
     if axes := frozenset().union(*varying):
         pairs = zip(inputs, varying, strict=True)
         inputs = [jax.lax.pcast(value, tuple(axes - own), to="varying") for value, own in pairs]
+    if eqn.primitive.name == "dot_general" and eqn.params["precision"] is None:
+
+        def product(*arrays: Any, precision: Any) -> jax.Array:
+            return eqn.primitive.bind(*arrays, **eqn.params | {"precision": (precision, precision)})
+
+        # A product of vectors must stay a plain equation, to be read as a sum of terms.
+        if all(jax.numpy.ndim(value) <= 1 for value in inputs):
+            return [product(*inputs, precision=jax.lax.Precision.HIGHEST)]
+        return [at_full_precision(product, *inputs)]
     outputs = eqn.primitive.bind(*inputs, **eqn.primitive.get_bind_params(eqn.params))
     return outputs if eqn.primitive.multiple_results else [outputs]
 

@@ -97,7 +97,8 @@ def search(
         downhill = theta - model.gradient
         reduced = model.tangents.reduce(downhill)
         is_newton = count % 2 == 1
-        products = jnp.where(is_newton, _most_products(x), 0)
+        roughly, exactly = _is_balanced(region, model, theta, x)
+        products = jnp.where(is_newton & ~exactly, _most_products(x), 0)
         newton, miss = conjugate_gradients(model.hessian, model.tangents, downhill, 1e-3, products)
         scaled = region.precondition(model.metric, downhill if region.is_ball else reduced)
         step = jnp.where(is_newton, newton, scaled)
@@ -120,7 +121,6 @@ def search(
         first = jnp.int32(0), jnp.ones_like(height), x, height
         tries, _, y, new_height = lax.while_loop(rejected, shorten, first)
         short = region.is_short(x, jnp.where(tries == 1, y - x, step)) & ~(is_newton & (miss > 0.1))
-        roughly, exactly = _is_balanced(region, model, theta, x)
         same_face = jnp.all(region.is_free(x) == region.is_free(y))
         quiet = jnp.where(roughly & (short | (exactly & same_face)), quiet + 1, 0)
         moved = tries < _MOST_TRIALS

@@ -144,9 +144,8 @@ class Curve:
         series = newton * jnp.where(short, 1 + (1 - exponent) * newton / 2, 1.0)
         point = jnp.where(short | crosses, x + reach * series, (x - reach) + reach * ratio)
         sensitivity = reach * compliance * jnp.where(base > 0, ratio / base, 1.0)
-        return Forecast(
-            jnp.where(sensitivity > 0, self.inside(point), jnp.nan), sensitivity, residual
-        )
+        rises = compliance * jnp.sign(reach) > 0
+        return Forecast(jnp.where(rises, self.inside(point), jnp.nan), sensitivity, residual)
 
     def is_settled(self, x: jax.Array, forecast: jax.Array) -> jax.Array:
         """Whether the move from `x` is so short that its `forecast` is accurate to rounding."""

@@ -1,6 +1,7 @@
 """Small tools for floating-point arrays."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -90,10 +91,15 @@ def norm(x: jax.Array) -> jax.Array:
     return scale * jnp.sqrt(jnp.where(scale == 0, 1.0, squares))
 
 
+def at_full_precision(product: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
+    """Calls `product` with the highest `precision`. A CPU has no other, and is slower if asked."""
+    default = functools.partial(product, precision=lax.Precision.DEFAULT)
+    highest = functools.partial(product, precision=lax.Precision.HIGHEST)
+    return lax.platform_dependent(*arrays, cpu=default, default=highest)
+
+
 def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
-    """At full precision. A CPU has no other, and is slower if asked for it."""
-    default, highest = (functools.partial(jnp.matmul, precision=p) for p in ("default", "highest"))
-    return lax.platform_dependent(a, b, cpu=default, default=highest)
+    return at_full_precision(jnp.matmul, a, b)
 
 
 def clamp(x: jax.Array, lower: ArrayLike | None, upper: ArrayLike | None) -> jax.Array:

@@ -32,10 +32,16 @@ class Tangents(NamedTuple):
 
     def multipliers(self, gradient: jax.Array) -> jax.Array:
         """The combination of normals that is nearest to `gradient`."""
-        return self.solve_gram(matmul(self.normals, self.precondition(gradient)))
+        vector = self.precondition(gradient)
+        if len(self.normals) <= 1:  # As a sum it fuses with its neighbours.
+            return self.solve_gram(jnp.sum(self.normals * vector[None], axis=-1))
+        return self.solve_gram(matmul(self.normals, vector))
 
     def reduce(self, gradient: jax.Array) -> jax.Array:
-        return gradient - matmul(self.multipliers(gradient), self.normals)
+        multipliers = self.multipliers(gradient)
+        if len(self.normals) <= 1:
+            return gradient - jnp.sum(multipliers[:, None] * self.normals, axis=0)
+        return gradient - matmul(multipliers, self.normals)
 
 
 def conjugate_gradients(

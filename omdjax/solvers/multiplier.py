@@ -72,10 +72,11 @@ def _newton_step(current: jax.Array, mass: jax.Array, slope: jax.Array, p: float
     """Newton's step on the p-th power of the sum, which is nearly linear in the multiplier."""
     ratio = mass / current
     linear = (mass - current) / slope
-    if p == 1:
-        return linear
+    near = eps(mass) ** 0.5
+    if p == 1:  # The sum is linear between bounds, but far off it grows as more of them let go.
+        p, near = 0.0, 0.25
     gain = jnp.log(ratio) if abs(p) < 0.1 else (floats.power(ratio, p) - 1) / p
-    bent = (ratio > 0) & (jnp.abs(ratio - 1) > eps(mass) ** 0.5)
+    bent = (ratio > 0) & (jnp.abs(ratio - 1) > near)
     return jnp.where(bent, gain * current / slope, linear)
 
 

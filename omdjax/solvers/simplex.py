@@ -29,8 +29,11 @@ def on_simplex(problem: Problem, mass: jax.Array) -> Solution:
     return Solution(x, dual, multiplier, multiplier - pivot, failure, dual != theta)
 
 
-def marginal(score: jax.Array, room: jax.Array, spare: jax.Array) -> jax.Array:
-    """The score at which `spare` runs out, if the highest scores take their `room` first."""
+def marginal(score: jax.Array, room: jax.Array, spare: jax.Array, within: Any) -> jax.Array:
+    """The score at which `spare` runs out, if the highest scores take their `room` first.
+
+    If it is `within` this much of the highest score, that one is returned with no search.
+    """
 
     def probe(level: jax.Array) -> Probe:
         above = score > level
@@ -42,7 +45,9 @@ def marginal(score: jax.Array, room: jax.Array, spare: jax.Array) -> jax.Array:
         return Probe(jnp.where(full, -1.0, 1.0), jnp.where(found, level, below), found)
 
     start = largest(jnp.where(score < jnp.inf, score, -jnp.inf))
-    root = find_root(probe, start)
+    root = find_root(
+        probe, start, skip=total(jnp.where(score >= start - within, room, 0.0)) > spare
+    )
     return jnp.where(root.settled, root.value, root.high)
 
 
@@ -57,7 +62,7 @@ def _pivot(problem: Problem, mass: jax.Array) -> jax.Array:
     pivot = largest(score)
     if problem.upper is not None:
         floor = floor_of(problem)
-        pivot = marginal(score, problem.upper - floor, mass - total(floor))
+        pivot = marginal(score, problem.upper - floor, mass - total(floor), 4.0)
     return jnp.where(jnp.isfinite(pivot), pivot, 0.0)
 
 

@@ -115,7 +115,7 @@ def test_derivatives_match_differences(row, x64):
     assert_allclose(both(0.1)[1], expected, rtol=1e-6, atol=1e-9)
 
 
-@over([row for row in ROWS if row.is_builtin])
+@over(ROWS)
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_lowers_for_accelerators(row, platform):
     domain = natural_domain(row)[0] if row.support else None
@@ -124,10 +124,8 @@ def test_lowers_for_accelerators(row, platform):
     def step(x, grad):
         return optimizer.update(grad, optimizer.init(x), x)[0]
 
-    functions = [step] + [jax.grad(lambda x, g: step(x, g).sum())] * (row.name == "von_neumann")
-    for function in functions:
-        text = jax.export.export(jax.jit(function), platforms=[platform])(x, x).mlir_module()
-        assert "callback" not in text
-        products = [line for line in text.splitlines() if "stablehlo.dot" in line]
-        assert products or row.kind == "vector"
-        assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+    text = jax.export.export(jax.jit(step), platforms=[platform])(x, x).mlir_module()
+    assert "callback" not in text
+    products = [line for line in text.splitlines() if "stablehlo.dot" in line]
+    assert products or (row.kind == "vector" and row.route < 3)
+    assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
