@@ -82,8 +82,9 @@ class Geometry:
 
         within = 4 / floats.largest(jnp.abs(rate))  # A level this far off costs no accuracy.
 
-        def among_the_living(_: jax.Array) -> jax.Array:
-            return domain.level(jnp.where(dual <= -floats.huge(dual), jnp.inf, losses), within)
+        def among_the_living(level: jax.Array) -> jax.Array:
+            out = (dual <= -floats.huge(dual)) & (jnp.abs(level) > within)
+            return domain.level(jnp.where(out, jnp.inf, losses), within)
 
         # A coordinate that is out for good may set a level that is far off for all the others.
         level = domain.level(losses, within)

@@ -32,9 +32,8 @@ def find_multiplier(problem: Problem, mass: jax.Array) -> Answer:
     x, shift, settled = (_newton if curve.has_closed_form else _joint_newton)(problem, mass, start)
 
     def finish(quick: Answer) -> Answer:
-        safe = _search(
-            problem, mass, jnp.where(jnp.isfinite(shift), shift, start), quick[0], settled
-        )
+        x, shift, _ = quick  # Read from the carry, or XLA hoists the search out of `only_if`.
+        safe = _search(problem, mass, jnp.where(jnp.isfinite(shift), shift, start), x, settled)
         return jax.tree.map(lambda old, new: jnp.where(settled, old, new), quick, safe)
 
     return only_if(~jnp.all(settled), finish, (x, shift, jnp.zeros_like(shift)))
