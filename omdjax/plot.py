@@ -37,7 +37,7 @@ def regret(
     Returns:
         The axes.
 
-    Example:
+    Examples:
         >>> import jax, omdjax as omd
         >>> environment = omd.environments.bernoulli([0.4, 0.6])
         >>> result = omd.simulate(omd.hedge(0.1), environment, rounds=50, key=jax.random.key(0))
@@ -86,7 +86,7 @@ def duality_gap(solutions: Any, *, ax: "Axes | None" = None) -> "Axes":
     Returns:
         The axes.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> solution = omd.games.solve([[2.0, -1.0], [-1.0, 1.0]], rounds=100)
         >>> omd.plot.duality_gap(solution).get_yscale()
@@ -117,7 +117,7 @@ def simplex_trajectory(
     Returns:
         The axes.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> ax = omd.plot.simplex_trajectory([[1.0, 0.0, 0.0], [0.5, 0.5, 0.0]])
         >>> ax.lines[-1].get_xydata().tolist()

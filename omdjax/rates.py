@@ -24,7 +24,7 @@ def adahedge(diameter: Any = None) -> AdaptiveRate:
     Args:
         diameter: The bound on the divergence.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp, omdjax as omd
         >>> optimizer = omd.ftrl(omd.rates.adahedge(), omd.negative_entropy(), omd.simplex())
         >>> print(optimizer.step(jnp.array([1e6, 0]), optimizer.init(jnp.full(2, 0.5)))[0].round(3))
@@ -47,7 +47,7 @@ def adagrad(diameter: Any = None) -> AdaptiveRate:
     Args:
         diameter: The bound on the divergence.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp, omdjax as omd
         >>> optimizer = omd.mirror_descent(omd.rates.adagrad(), omd.euclidean(), omd.box(0, 1))
         >>> print(optimizer.step(jnp.array([1e-3, 1e3]), optimizer.init(jnp.ones(2)))[0].round(3))
@@ -69,7 +69,7 @@ def scale_free(diameter: Any = None) -> AdaptiveRate:
     Args:
         diameter: 1 if not given.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp, omdjax as omd
         >>> optimizer = omd.ftrl(omd.rates.scale_free(), omd.euclidean())
         >>> print(optimizer.step(jnp.array([30.0, 40.0]), optimizer.init(jnp.zeros(2)))[0].round(3))

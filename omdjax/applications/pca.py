@@ -37,7 +37,7 @@ def online_pca(
     Returns:
         An optimizer for `simulate`, or for your own loop starting at `k / d` times the identity.
 
-    Example:
+    Examples:
         >>> import jax, omdjax as omd
         >>> data = omd.environments.samples([[0.6, 0.8, 0.0]] * 200)
         >>> result = omd.simulate(omd.online_pca(3), data, rounds=200, key=jax.random.key(0))
@@ -71,7 +71,7 @@ def principal_components(point: ArrayLike, rank: int, *, key: jax.Array | None =
     Returns:
         The directions U as rows `[k, d]`, those of larger eigenvalues first.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> abs(omd.principal_components([[0.1, 0.0], [0.0, 0.9]], 1)).tolist()
         [[0.0, 1.0]]

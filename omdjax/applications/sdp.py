@@ -73,7 +73,7 @@ def sdp_feasibility(
             or is too small for the precision.
         RuntimeError: If there is no answer after `max_rounds`.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> corners = [[[1, 0], [0, 0]], [[0, 0], [0, 1]]]  # the two diagonal entries
         >>> bool(omd.sdp_feasibility(corners, 0.05, bounds=[0.7, 0.2]).feasible)
@@ -81,7 +81,7 @@ def sdp_feasibility(
         >>> bool(omd.sdp_feasibility(corners, 0.05, bounds=[0.7, 0.4]).refuted)
         True
 
-    Reference:
+    References:
         Arora, Hazan and Kale, The Multiplicative Weights Update Method, 2012.
         https://theoryofcomputing.org/articles/v008a006/
     """

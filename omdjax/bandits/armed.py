@@ -95,7 +95,7 @@ def from_optimizer(
     Returns:
         The learner.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp, omdjax as omd
         >>> own = omd.Regularizer(lambda x: -jnp.sum(jnp.sqrt(x)))
         >>> learner = omd.bandits.from_optimizer(omd.ftrl(0.1, own, omd.simplex()))

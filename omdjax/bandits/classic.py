@@ -88,7 +88,7 @@ def exp3(
     Returns:
         The learner.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> learner = omd.bandits.exp3(0.1, implicit_exploration=0.5)
         >>> learner.estimate(learner.init(2), 0, 1.0).tolist()
@@ -146,7 +146,7 @@ def tsallis_inf(
     Returns:
         The learner.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> learner = omd.bandits.tsallis_inf()
         >>> state = learner.update(learner.init(2), 0, 1.0)
@@ -185,7 +185,7 @@ def log_barrier(learning_rate: Any = None, *, horizon: int | None = None) -> Arm
     Returns:
         The learner.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> learner = omd.bandits.log_barrier(0.5)
         >>> state = learner.update(learner.init(2), 0, 1.0)

@@ -31,7 +31,7 @@ def importance_weighted(
     Returns:
         One estimate for each arm.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> omd.bandits.importance_weighted([0.25, 0.75], 0, 0.5).tolist()
         [2.0, 0.0]

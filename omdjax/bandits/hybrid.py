@@ -56,7 +56,7 @@ def soft_exploration(
     Returns:
         The learner.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> learner = omd.bandits.soft_exploration(horizon=1000, sparsity=2)
         >>> int(learner.probabilities(learner.update(learner.init(4), 3, -1.0)).argmax())
@@ -130,7 +130,7 @@ def small_variation(
     Returns:
         The learner.
 
-    Example:
+    Examples:
         >>> import jax, omdjax as omd
         >>> learner = omd.bandits.small_variation(horizon=7, variation=1.0)
         >>> arm, state = learner.act(learner.init(2), jax.random.key(0))

@@ -111,7 +111,7 @@ def lp_ball(
     Returns:
         The learner. Its actions are vectors.
 
-    Example:
+    Examples:
         >>> import jax, omdjax as omd
         >>> learner = omd.bandits.lp_ball(1.5, horizon=1000)
         >>> action, state = learner.act(learner.init(3), jax.random.key(0))

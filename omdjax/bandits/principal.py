@@ -217,7 +217,7 @@ def pca(
     Returns:
         The learner. Its actions are unit vectors, and `density(state)` is W.
 
-    Example:
+    Examples:
         >>> import jax, omdjax as omd
         >>> learner = omd.bandits.pca(horizon=1000)
         >>> action, state = learner.act(learner.init(4), jax.random.key(0))

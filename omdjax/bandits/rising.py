@@ -109,7 +109,7 @@ def broad_omd(
     Returns:
         The learner.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> learner = omd.bandits.broad_omd(horizon=1000)
         >>> learner.update(learner.init(2), 1, 0.5).prediction.tolist()
@@ -198,7 +198,7 @@ def corral(
     Returns:
         The learner.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> bases = [omd.bandits.exp3(), omd.bandits.tsallis_inf()]
         >>> learner = omd.bandits.corral(bases, horizon=1000)

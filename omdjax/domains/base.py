@@ -29,7 +29,7 @@ class Domain:
         Raises:
             ValueError: If the domain is not a simplex, a box, a ball or a spectrahedron.
 
-        Example:
+        Examples:
             >>> import omdjax as omd
             >>> print(omd.simplex(cap=0.5).linear_minimum([3.0, 1.0, 2.0]))
             1.5

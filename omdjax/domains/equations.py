@@ -22,7 +22,7 @@ _ROUNDING = 1e-5  # Redundant rows may disagree by this much, as sums of float32
 class Affine(Domain):
     matrix: Any
     target: Any
-    axis: Axis = static(-1)
+    axis: Axis = static(default=-1)
 
     def fit(self, layout: Layout) -> Self:
         if self.matrix.shape[1] != layout.size or self.target.shape[:-1] not in (
@@ -71,7 +71,7 @@ def affine(A: Any, b: Any, *, axis: Axis = -1) -> Domain:
         b: The right-hand side, [m], or [..., m] with one for each point.
         axis: The axes of a leaf that form one point, flattened in row-major order.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> pairs = omd.affine([[1, 1, 0], [0, 1, 1]], [0.75, 0.75])
         >>> print(omd.euclidean().project([0.0, 0.0, 0.0], pairs).round(3))

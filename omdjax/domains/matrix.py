@@ -41,7 +41,7 @@ def spectrahedron(trace: Any = 1.0, cap: Any = np.inf) -> Domain:
         trace: One number, or one for each matrix.
         cap: The greatest eigenvalue. `trace=k, cap=1` gives the hull of rank-k projections.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> print(omd.euclidean().project([[2.0, 0.0], [0.0, 1.5]], omd.spectrahedron()).round(3))
         [[0.75 0.  ]
@@ -68,7 +68,7 @@ def nuclear_ball(radius: Any = 1.0) -> Domain:
     Args:
         radius: One number, or one for each matrix.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> print(omd.euclidean().project([[3.0, 0.0, 4.0]], omd.nuclear_ball(1.0)).round(3))
         [[0.6 0.  0.8]]

@@ -27,7 +27,7 @@ def _hashable(axis: Axis) -> Axis:
 
 @pytree
 class Unconstrained(Domain):
-    axis: Axis = static(-1)
+    axis: Axis = static(default=-1)
 
     def fit(self, layout: Layout) -> Self:
         return self
@@ -42,7 +42,7 @@ def unconstrained(*, axis: Axis = -1) -> Domain:
     Args:
         axis: The axes of a leaf that form one point; None for the whole leaf.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> print(omd.log_barrier().inverse_map([-2.0, -4.0], omd.unconstrained()))
         [0.5  0.25]
@@ -54,7 +54,7 @@ def unconstrained(*, axis: Axis = -1) -> Domain:
 class Box(Domain):
     lower: Any
     upper: Any
-    axis: Axis = static(-1)
+    axis: Axis = static(default=-1)
 
     def fit(self, layout: Layout) -> Self:
         lower, upper = layout.per_entry("lower", self.lower), layout.per_entry("upper", self.upper)
@@ -83,7 +83,7 @@ def box(lower: Any, upper: Any, *, axis: Axis = -1) -> Domain:
         upper: The same. It may be `inf`.
         axis: The axes of a leaf that form one point; None for the whole leaf.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> print(omd.euclidean().project([-1.0, 0.5, 3.0], omd.box(0, 1)))
         [0.  0.5 1. ]
@@ -100,9 +100,9 @@ class Simplex(Domain):
     total: Any
     floor: Any
     cap: Any
-    axis: Axis = static(-1)
-    is_floored: bool = static(True)
-    is_capped: bool = static(True)
+    axis: Axis = static(default=-1)
+    is_floored: bool = static(default=True)
+    is_capped: bool = static(default=True)
 
     def fit(self, layout: Layout) -> Self:
         return dataclasses.replace(
@@ -168,7 +168,7 @@ def simplex(total: Any = 1.0, floor: Any = 0.0, cap: Any = np.inf, *, axis: Axis
         cap: The greatest weight, in the same form.
         axis: The axes of a leaf that form one point; None for the whole leaf.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> print(omd.negative_entropy().project([6.0, 1.0, 1.0], omd.simplex(cap=0.5)).round(3))
         [0.5  0.25 0.25]
@@ -185,7 +185,7 @@ def simplex(total: Any = 1.0, floor: Any = 0.0, cap: Any = np.inf, *, axis: Axis
 @pytree
 class L1Ball(Domain):
     radius: Any
-    axis: Axis = static(-1)
+    axis: Axis = static(default=-1)
 
     def fit(self, layout: Layout) -> Self:
         return dataclasses.replace(self, radius=layout.per_point("radius", self.radius))
@@ -208,7 +208,7 @@ def l1_ball(radius: Any = 1.0, *, axis: Axis = -1) -> Domain:
         radius: One number, or one for each point.
         axis: The axes of a leaf that form one point; None for the whole leaf.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> print(omd.euclidean().project([2.0, -1.5, 0.25], omd.l1_ball(1.0)))
         [ 0.75 -0.25  0.  ]
@@ -219,7 +219,7 @@ def l1_ball(radius: Any = 1.0, *, axis: Axis = -1) -> Domain:
 @pytree
 class L2Ball(Domain):
     radius: Any
-    axis: Axis = static(-1)
+    axis: Axis = static(default=-1)
 
     def fit(self, layout: Layout) -> Self:
         return dataclasses.replace(self, radius=layout.per_point("radius", self.radius))
@@ -245,7 +245,7 @@ def l2_ball(radius: Any = 1.0, *, axis: Axis = -1) -> Domain:
         radius: One number, or one for each point.
         axis: The axes of a leaf that form one point; None for the whole leaf.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> print(omd.euclidean().project([3.0, 4.0], omd.l2_ball(1.0)).round(3))
         [0.6 0.8]

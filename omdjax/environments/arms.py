@@ -63,7 +63,7 @@ def bernoulli(mean_losses: ArrayLike) -> Environment:
     Returns:
         An environment that knows its means, so `simulate` reports pseudo-regret.
 
-    Example:
+    Examples:
         >>> import jax, omdjax as omd
         >>> omd.environments.bernoulli([0.0, 1.0]).losses(jax.random.key(0), 0, None).tolist()
         [0.0, 1.0]
@@ -111,7 +111,7 @@ def gaussian(
     Returns:
         An environment that knows its means.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> environment = omd.environments.gaussian([0.0, 0.5], 0.1, clip=(0, 1))
         >>> [round(mean, 3) for mean in environment.means(0, None).tolist()]
@@ -171,7 +171,7 @@ def stochastically_constrained(arms: int, gap: ArrayLike, *, best_arm: int = 0) 
     Returns:
         An environment that knows its means.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> environment = omd.environments.stochastically_constrained(2, 0.25)
         >>> environment.means(0, None).tolist(), environment.means(1, None).tolist()
@@ -212,7 +212,7 @@ def sparse(mean_losses: ArrayLike, sparsity: int) -> Environment:
     Returns:
         An environment that knows its means.
 
-    Example:
+    Examples:
         >>> import jax, omdjax as omd
         >>> environment = omd.environments.sparse([-0.5, -0.25, -0.25], sparsity=1)
         >>> float(environment.losses(jax.random.key(0), 0, None).sum())
@@ -259,7 +259,7 @@ def linear(mean_losses: ArrayLike, *, p: float, noise: ArrayLike | None = None) 
     Returns:
         An environment that knows its means.
 
-    Example:
+    Examples:
         >>> import jax, omdjax as omd
         >>> environment = omd.environments.linear([0.5, 0.0, 0.0, 0.0], p=2)
         >>> abs(environment.losses(jax.random.key(0), 0, None)[1:]).tolist()

@@ -38,7 +38,7 @@ class Environment:
         stationary: Whether `means` is the same in every round and run.
         horizon: The number of rounds that it can supply, or None for any number.
 
-    Example:
+    Examples:
         >>> import jax, omdjax as omd
         >>> class Uniform(omd.environments.Environment):
         ...     def losses(self, key, round, memory):

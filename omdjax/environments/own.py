@@ -62,7 +62,7 @@ def custom(losses: Callable[..., Any], *, means: Callable[..., Any] | None = Non
     Returns:
         The environment.
 
-    Example:
+    Examples:
         >>> import jax, omdjax as omd
         >>> environment = omd.environments.custom(lambda key, t: jax.random.uniform(key, (3,)))
         >>> environment.losses(jax.random.key(0), 0, None).shape
@@ -91,7 +91,7 @@ def adaptive(
     Returns:
         The environment.
 
-    Example:
+    Examples:
         >>> import jax, omdjax as omd
         >>> punish_last_arm = omd.environments.adaptive(
         ...     lambda key, t, last_arm: jax.nn.one_hot(last_arm, 3),

@@ -45,7 +45,7 @@ def spiked(directions: ArrayLike, strength: ArrayLike = 0.5) -> Environment:
     Returns:
         An environment that knows its means.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> omd.environments.spiked([2.0, 0.0], strength=1.0).means(0, None).factor.tolist()
         [[1.0, 0.0]]

@@ -40,7 +40,7 @@ def sequence(losses: ArrayLike) -> Environment:
     Returns:
         An environment on which `simulate` reports regret to the best fixed point in hindsight.
 
-    Example:
+    Examples:
         >>> import jax, omdjax as omd
         >>> environment = omd.environments.sequence([[0.0, 1.0], [1.0, 0.0]])
         >>> environment.losses(jax.random.key(0), 1, None).tolist()
@@ -73,7 +73,7 @@ def samples(data: ArrayLike) -> Environment:
     Returns:
         An environment on which `simulate` reports regret to batch PCA of the samples so far.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> omd.environments.samples([[0.6, 0.8], [1.0, 0.0]]).horizon
         2

@@ -77,14 +77,14 @@ def self_play(
     Returns:
         A `SelfPlay`.
 
-    Example:
+    Examples:
         >>> import numpy as np, omdjax as omd
         >>> dilemma = np.array([[3, 0], [5, 1]])  # cooperate or defect
         >>> result = omd.games.self_play([dilemma, dilemma.T], rounds=500)
         >>> [round(float(strategy[1]), 2) for strategy in result.last_strategies]
         [1.0, 1.0]
 
-    Reference:
+    References:
         Syrgkanis, Agarwal, Luo and Schapire, Fast Convergence of Regularized Learning in Games,
         2015. https://arxiv.org/abs/1507.00407
     """

@@ -80,13 +80,13 @@ def solve(
     Returns:
         A `Solution`.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> solution = omd.games.solve([[2, -1], [-1, 1]], rounds=2000)
         >>> [round(float(p), 2) for p in solution.row], bool(solution.gap < 1e-3)
         ([0.4, 0.6], True)
 
-    Reference:
+    References:
         Rakhlin and Sridharan, Optimization, Learning, and Games with Predictable Sequences, 2013.
         https://arxiv.org/abs/1311.1869
     """
@@ -112,7 +112,7 @@ def duality_gap(payoff: ArrayLike, row: ArrayLike, column: ArrayLike) -> jax.Arr
     Returns:
         What the two players together could gain by switching to best responses.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> float(omd.games.duality_gap([[1, -1], [-1, 1]], [1, 0], [0.5, 0.5]))
         1.0

@@ -46,7 +46,7 @@ def mirror_descent(
     Returns:
         An optax transformation, whose `update` needs `params`.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp, omdjax as omd, optax
         >>> optimizer = omd.mirror_descent(1.0, omd.negative_entropy(), omd.simplex())
         >>> params = jnp.array([0.5, 0.5])
@@ -97,7 +97,7 @@ def ftrl(
     Returns:
         An optax transformation, whose `update` needs `params`.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp, omdjax as omd
         >>> optimizer = omd.ftrl(1.0, omd.euclidean(), omd.box(-1, 1))
         >>> _, state = optimizer.step(jnp.array([3.0]), optimizer.init(jnp.zeros(1)))

@@ -18,7 +18,7 @@ def hedge(learning_rate: Any, **options: Any) -> Optimizer:
 
     `x` is proportional to `x * exp(-rate * grad)`.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp, omdjax as omd
         >>> optimizer = omd.hedge(1.0)
         >>> state = optimizer.init(jnp.full(2, 0.5))
@@ -36,7 +36,7 @@ def multiplicative_weights(learning_rate: Any, *, share: Any = None) -> Optimize
 
     `x` is proportional to `x * (1 - rate * grad)`.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp, omdjax as omd
         >>> optimizer = omd.multiplicative_weights(0.5)
         >>> state = optimizer.init(jnp.full(2, 0.5))
@@ -56,7 +56,7 @@ def hypentropy_update(
 
     `x = beta * sinh(asinh(x / beta) - rate * grad)`, projected onto `domain`.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp, omdjax as omd
         >>> optimizer = omd.hypentropy_update(1.0, beta=0.1)
         >>> print(optimizer.step(jnp.ones(1), optimizer.init(jnp.zeros(1)))[0].round(3))
@@ -73,7 +73,7 @@ def matrix_multiplicative_weights(learning_rate: Any, **options: Any) -> Optimiz
 
     `X` is proportional to `expm(logm(X) - rate * grad)`.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp, omdjax as omd
         >>> optimizer = omd.matrix_multiplicative_weights(1.0)
         >>> print(optimizer.step(1 - jnp.eye(2), optimizer.init(jnp.eye(2) / 2))[0].round(3))
@@ -93,7 +93,7 @@ def spectral_hypentropy_update(
 
     It is `hypentropy_update` with `sinh` and `asinh` applied to singular values.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp, omdjax as omd
         >>> optimizer = omd.spectral_hypentropy_update(1.0, 0.1, omd.nuclear_ball(1.0))
         >>> state = optimizer.init(jnp.zeros((1, 2)))

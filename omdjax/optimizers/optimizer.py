@@ -30,7 +30,7 @@ class Optimizer(optax.GradientTransformationExtraArgs):
 
     Put it last in an `optax.chain`: it owns the learning rate and the sign.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp, omdjax as omd
         >>> optimizer = omd.mirror_descent(0.5, omd.euclidean())
         >>> point, state = optimizer.step(jnp.ones(2), optimizer.init(jnp.zeros(2)))

@@ -53,7 +53,7 @@ def mirror_prox(
         domain: The domain of each leaf.
         rounds: The number of rounds.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp, omdjax as omd
         >>> A = jnp.array([[2.0, -1.0], [-1.0, 1.0]])
         >>> result = omd.mirror_prox(

@@ -25,11 +25,11 @@ class Rule:
     magnet: Any = None
     l1: Any = None
     share: Any = None
-    is_lazy: bool = static(False)
-    is_linear: bool = static(False)
-    is_optimistic: bool = static(False)
-    has_own_magnet: bool = static(False)
-    stabilized: bool | None = static(None)
+    is_lazy: bool = static(default=False)
+    is_linear: bool = static(default=False)
+    is_optimistic: bool = static(default=False)
+    has_own_magnet: bool = static(default=False)
+    stabilized: bool | None = static(default=None)
 
     def is_stabilized(self, setting: Setting) -> bool:
         """A falling rate can cost mirror descent linear regret, so adaptive rates stabilise."""

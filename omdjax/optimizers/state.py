@@ -32,7 +32,7 @@ class MirrorState(NamedTuple):
         tally_error: What rounding has left out of `tally`.
         diameter: The adaptive rate's bound on the divergence.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp, omdjax as omd
         >>> print(omd.hedge(0.1).init(jnp.full((3, 4), 0.25)).failure.shape)
         (3, 1)
@@ -73,7 +73,7 @@ def check(state: Any) -> None:
     Raises:
         ValueError: Naming the leaf, the point, the cause and the remedy.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp, omdjax as omd
         >>> optimizer, weights = omd.hedge(0.1), jnp.full(2, 0.5)
         >>> _, state = optimizer.update(jnp.array([jnp.nan, 0]), optimizer.init(weights), weights)

@@ -34,7 +34,7 @@ def mirror_step(
     Returns:
         The next points, in the dtype of `x`. A point whose step fails is NaN.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> entropy = omd.negative_entropy()
         >>> print(omd.mirror_step([0.5, 0.5], [1.0, 0.0], 1.0, entropy, omd.simplex()).round(3))

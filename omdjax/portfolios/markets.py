@@ -42,7 +42,7 @@ def backtest(optimizer: optax.GradientTransformation, relatives: ArrayLike) -> B
     Returns:
         A `Backtest`.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> optimizer = omd.mirror_descent(0.0, omd.log_barrier(), omd.simplex())
         >>> round(float(omd.portfolios.backtest(optimizer, [[1.0, 2.0], [1.0, 0.5]]).wealth), 3)
@@ -103,13 +103,13 @@ def best_rebalanced(relatives: ArrayLike) -> Rebalanced:
     Returns:
         A `Rebalanced`.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> best = omd.portfolios.best_rebalanced([[1.0, 2.0], [1.0, 0.5]])
         >>> round(float(best.portfolio[0]), 3), round(float(best.wealth), 3)
         (0.5, 1.125)
 
-    Reference:
+    References:
         Cover, Universal Portfolios, 1991. https://doi.org/10.1111/j.1467-9965.1991.tb00002.x
     """
     best = _best_rebalanced(_as_relatives(relatives))

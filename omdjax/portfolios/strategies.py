@@ -30,14 +30,14 @@ def exponentiated_gradient(learning_rate: Any = 0.05, **options: Any) -> Optimiz
     Returns:
         An optimizer on the simplex.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> relatives = [[1.0, 2.0], [1.0, 0.5]] * 10
         >>> result = omd.portfolios.backtest(omd.portfolios.exponentiated_gradient(), relatives)
         >>> round(float(result.wealth), 1)
         3.1
 
-    Reference:
+    References:
         Helmbold, Schapire, Singer and Warmuth, On-Line Portfolio Selection Using Multiplicative
         Updates, 1998. https://doi.org/10.1111/1467-9965.00058
     """
@@ -76,14 +76,14 @@ def online_newton_step(
     Returns:
         An optax transformation. Each leaf's last axis is a portfolio.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> relatives = [[1.0, 2.0], [1.0, 0.5]] * 10
         >>> result = omd.portfolios.backtest(omd.portfolios.online_newton_step(), relatives)
         >>> round(float(result.wealth), 1)
         5.4
 
-    Reference:
+    References:
         Agarwal, Hazan, Kale and Schapire, Algorithms for Portfolio Management Based on the Newton
         Method, 2006. https://doi.org/10.1145/1143844.1143846
     """

@@ -16,24 +16,8 @@ from omdjax.solvers.floats import eps, lift
 from omdjax.solvers.records import pytree, static
 from omdjax.solvers.roots import Probe, find_root
 
-_SEEDS = (
-    0.5,
-    1e-3,
-    -0.5,
-    2.5,
-    -2.5,
-    1.25,
-    -1.25,
-    0.1,
-    -1e-3,
-    7.5,
-    -7.5,
-    40.0,
-    -40.0,
-    1e-8,
-    1e4,
-    -1e4,
-)
+_SEEDS = (0.5, 1e-3, -0.5, 2.5, -2.5, 1.25, -1.25, 0.1, -1e-3, 7.5, -7.5, 40.0, -40.0, 1e4, -1e4)
+_STRIDES = tuple(2 ** (k / 2) for k in range(-4, 20))
 _FAR = 1e18  # Squares overflow float32 beyond this, so a support that reaches it is unbounded.
 
 
@@ -127,16 +111,20 @@ def search_support(
     # Both edges at once: in the mirrored coordinate, each lies above the seed.
     side, seed = jnp.array([[-1.0], [1.0]], seed.dtype), seed[None]
 
-    def probe(mirrored: jax.Array) -> Probe:
-        x = side * mirrored
-        at_seed = gradient(seed)
+    def is_inside(mirrored: jax.Array) -> jax.Array:
+        x, at_seed = side * mirrored, gradient(seed)
         rises = side * (gradient(x) - at_seed) >= -16 * eps(x) * jnp.abs(at_seed)
-        inside = rises & is_convex_at(x, seed)
+        return rises & is_convex_at(x, seed)
+
+    def probe(mirrored: jax.Array) -> Probe:
+        inside = is_inside(mirrored)
         return Probe(jnp.where(inside, -1.0, 1.0), mirrored + jnp.inf, inside & (mirrored == _FAR))
 
-    root = find_root(
-        probe, jnp.full_like(side * seed, _FAR), side * seed, 2 * _FAR, skip=~found[None]
-    )
+    # Bisection alone could leap a gap into another convex stretch, as those of -log(cos(x)).
+    strides = jnp.asarray(_STRIDES if near.size == 1 else _STRIDES[::8], seed.dtype)[:, None, None]
+    ladder = (side * seed)[None] + strides * (jnp.abs(seed) + 0.125)[None]
+    start = jnp.min(jnp.where(jax.vmap(is_inside)(ladder), _FAR, ladder), axis=0)
+    root = find_root(probe, start, side * seed, 2 * _FAR, skip=~found[None])
     inner, outer = side * root.low, side * root.high
     last = gradient(inner)
     saturated = jnp.abs(last - gradient((3 * inner + seed) / 4)) < 64 * eps(last) * jnp.abs(last)

@@ -50,7 +50,7 @@ class Potential:
     is_support_known: bool = static()
     family: Family | None = static()
     is_coupled: bool = static()
-    degree: float | None = static(None)
+    degree: float | None = static(default=None)
 
     @property
     def structure(self) -> Structure:

@@ -21,7 +21,7 @@ def spectral(regularizer: Regularizer) -> Regularizer:
     Args:
         regularizer: A sum of equal terms, or a function of one such sum.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> print(omd.spectral(omd.euclidean()).value([[1.0, 2.0], [2.0, 1.0]]).round(3))
         5.0
@@ -37,7 +37,7 @@ def singular(regularizer: Regularizer) -> Regularizer:
     Args:
         regularizer: An even one: a sum of equal terms, or a function of one such sum.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> print(omd.singular(omd.euclidean()).value([[3.0, 0.0, 4.0]]).round(3))
         12.5
@@ -50,7 +50,7 @@ def von_neumann() -> Regularizer:
 
     `R(X) = trace(X @ logm(X))`
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> theta = [[0.0, 1.0], [1.0, 0.0]]
         >>> print(omd.von_neumann().inverse_map(theta, omd.spectrahedron()).round(3))
@@ -68,7 +68,7 @@ def log_det() -> Regularizer:
 
     `R(X) = -log(det(X))`
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> print(omd.log_det().value([[0.5, 0.0], [0.0, 0.5]]).round(3))
         1.386
@@ -87,7 +87,7 @@ def matrix_tsallis(q: Any = 0.5) -> Regularizer:
     Args:
         q: The exponent, in (0, 1).
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> print(omd.matrix_tsallis(0.5).value([[0.25, 0.0], [0.0, 1.0]]).round(3))
         -1.0

@@ -28,7 +28,7 @@ class Regularizer:
         support: `(lower, upper)`, the interval of each coordinate on which the potential is
             finite and convex. It is found if not given.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp, omdjax as omd
         >>> entropy = omd.Regularizer(lambda x: jnp.sum(x * jnp.log(x)))
         >>> print(entropy.inverse_map(jnp.log(jnp.array([1.0, 3.0])), omd.simplex()).round(3))

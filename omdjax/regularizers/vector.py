@@ -19,7 +19,7 @@ def euclidean() -> Regularizer:
 
     `R(x) = sum(x**2) / 2`
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> print(omd.mirror_step([0.5, 0.5], [1.0, 0.0], 0.5, omd.euclidean(), omd.simplex()))
         [0.25 0.75]
@@ -32,7 +32,7 @@ def negative_entropy() -> Regularizer:
 
     `R(x) = sum(x * log(x))`
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> print(omd.negative_entropy().divergence([1.0, 0.0], [0.5, 0.5]).round(3))
         0.693
@@ -48,7 +48,7 @@ def log_barrier() -> Regularizer:
 
     `R(x) = -sum(log(x))`
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> print(omd.mirror_step([0.5, 0.5], [2.0, 0.0], 1.0, omd.log_barrier()))
         [0.25 0.5 ]
@@ -68,7 +68,7 @@ def tsallis(q: Any = 0.5) -> Regularizer:
     Args:
         q: The exponent, in (0, 1).
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> print(omd.tsallis(0.5).mirror_map([0.25, 1.0]))
         [-2. -1.]
@@ -94,7 +94,7 @@ def hypentropy(beta: Any) -> Regularizer:
     Args:
         beta: The positive scale at which the behaviour changes.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> print(omd.mirror_step([0.0, 1.0], [1.0, 1.0], 1.0, omd.hypentropy(0.01)).round(3))
         [-0.012  0.368]
@@ -121,7 +121,7 @@ def soft_exploration(gamma: Any) -> Regularizer:
     Args:
         gamma: The positive weight of the barrier.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> print(omd.soft_exploration(0.1).inverse_map([0.0, -100.0], omd.simplex()).round(3))
         [0.999 0.001]
@@ -145,7 +145,7 @@ def lp_barrier(p: Any) -> Regularizer:
     Args:
         p: The exponent, in [1, 2].
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> print(omd.lp_barrier(1).inverse_map([4.0, -2.0]).round(3))
         [0.75 0.  ]
@@ -167,7 +167,7 @@ def p_norm(p: Any) -> Regularizer:
     Args:
         p: The exponent, above 1.
 
-    Example:
+    Examples:
         >>> import omdjax as omd
         >>> print(omd.p_norm(1.5).inverse_map([2.0, 1.0]).round(3))
         [1.923 0.481]

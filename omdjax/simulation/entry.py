@@ -70,7 +70,7 @@ def simulate(
         A `Result`, with `regret[run, record]` after `rounds[record]` rounds. A run that fails is
         NaN there and is listed in `failed`.
 
-    Example:
+    Examples:
         >>> import jax, omdjax as omd
         >>> environment = omd.environments.bernoulli([0.25, 0.75])
         >>> result = omd.simulate(

@@ -25,7 +25,7 @@ class Learner:
     Attributes:
         loss_range: The bounds that it assumes on each observed loss.
 
-    Example:
+    Examples:
         >>> import jax, omdjax as omd
         >>> learner = omd.bandits.exp3()
         >>> state = learner.init(3)

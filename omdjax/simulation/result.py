@@ -31,7 +31,7 @@ class Result(NamedTuple):
         state: What `resume=` continues from. `state.runs.learner` holds the learners' states;
             after `load` it is a flat dictionary of arrays.
 
-    Example:
+    Examples:
         >>> import jax, omdjax as omd
         >>> environment = omd.environments.bernoulli([0.2, 0.8])
         >>> result = omd.simulate(omd.hedge(0.1), environment, rounds=6, key=jax.random.key(0))

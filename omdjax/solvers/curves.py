@@ -23,11 +23,13 @@ class Forecast(NamedTuple):
         point: The estimate of the inverse; NaN where the map's slope is of no use.
         sensitivity: The inverse's slope there.
         residual: The map's value at the old estimate, minus the target.
+        newton_step: The move that the slope alone asks for.
     """
 
     point: jax.Array
     sensitivity: jax.Array
     residual: jax.Array
+    newton_step: jax.Array
 
 
 class Curve:
@@ -145,7 +147,8 @@ class Curve:
         point = jnp.where(short | crosses, x + reach * series, (x - reach) + reach * ratio)
         sensitivity = reach * compliance * jnp.where(base > 0, ratio / base, 1.0)
         rises = compliance * jnp.sign(reach) > 0
-        return Forecast(jnp.where(rises, self.inside(point), jnp.nan), sensitivity, residual)
+        point = jnp.where(rises, self.inside(point), jnp.nan)
+        return Forecast(point, sensitivity, residual, reach * newton)
 
     def is_settled(self, x: jax.Array, forecast: jax.Array) -> jax.Array:
         """Whether the move from `x` is so short that its `forecast` is accurate to rounding."""
@@ -164,9 +167,11 @@ class Curve:
         noise = eps(theta) * floats.largest(jnp.abs(start)) * (lower < 0).astype(theta.dtype)
 
         def probe(x: jax.Array) -> Probe:
-            point, _, residual = self.forecast(theta, x)
+            point, _, residual, step = self.forecast(theta, x)
             exact = jnp.abs(residual) <= 2 * eps(x) * jnp.abs(theta)
-            settled = self.is_settled(x, point) | (self.is_smooth & (jnp.abs(point - x) < noise))
+            settled = self.is_settled(x, point) | (
+                self.is_smooth & (jnp.abs(point - x) + abs(step) < noise)
+            )
             return Probe(residual, jnp.where(exact, x, point), settled | exact)
 
         return find_root(probe, start, lower, upper, skip=skip).value

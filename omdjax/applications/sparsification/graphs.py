@@ -41,14 +41,14 @@ def sparsify(adjacency: Any, eps: float, *, progress: bool = True) -> Any:
             non-finite weight, or if `eps` is not positive.
         TypeError: If the weights are not real numbers.
 
-    Example:
+    Examples:
         >>> import numpy as np, omdjax as omd
         >>> complete = 1 - np.eye(40)
         >>> subgraph = omd.sparsify(complete, eps=2.0)
         >>> bool(np.count_nonzero(subgraph) < np.count_nonzero(complete) / 3)
         True
 
-    Reference:
+    References:
         Allen-Zhu, Liao and Orecchia, Spectral Sparsification and Regret Minimization Beyond Matrix
         Multiplicative Updates, 2015. https://arxiv.org/abs/1506.04838
     """

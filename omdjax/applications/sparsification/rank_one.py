@@ -40,14 +40,14 @@ def sparsify_rank_one(vectors: Any, eps: float, *, progress: bool = True) -> np.
     Raises:
         ValueError: If `vectors` is not a finite matrix within the limits, or `eps` is not positive.
 
-    Example:
+    Examples:
         >>> import numpy as np, omdjax as omd
         >>> vectors = np.random.default_rng(0).normal(size=(1000, 5))
         >>> weights = omd.sparsify_rank_one(vectors, eps=1.0)
         >>> bool(np.count_nonzero(weights) < 50)
         True
 
-    Reference:
+    References:
         Allen-Zhu, Liao and Orecchia, Spectral Sparsification and Regret Minimization Beyond Matrix
         Multiplicative Updates, 2015. https://arxiv.org/abs/1506.04838
     """
