@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from omdjax.domains.base import Domain, empty
-from omdjax.domains.layout import Axis, Layout
+from omdjax.domains.layout import Axis, Layout, as_axis
 from omdjax.solvers.affine import on_affine
 from omdjax.solvers.arguments import checked, is_concrete
 from omdjax.solvers.box import Problem, Solution
@@ -90,7 +90,7 @@ def affine(A: Any, b: Any, *, axis: Axis = -1) -> Domain:
         )
     if is_concrete((matrix, target)):
         target = _consistent(matrix, target)
-    return Affine(matrix, target, axis if axis is None or isinstance(axis, int) else tuple(axis))
+    return Affine(matrix, target, as_axis(axis))
 
 
 def _consistent(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:

@@ -12,6 +12,11 @@ import numpy as np
 Axis = int | Sequence[int] | None
 
 
+def as_axis(axis: Axis) -> Axis:
+    """`axis` in a form that can be hashed."""
+    return None if axis is None else tuple(np.atleast_1d(axis).tolist())
+
+
 @dataclasses.dataclass(frozen=True)
 class Layout:
     """Moves between a leaf and the solvers' form, in which a point is the last axis.

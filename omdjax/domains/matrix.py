@@ -9,7 +9,7 @@ import numpy as np
 
 from omdjax.domains.base import Domain
 from omdjax.domains.layout import Layout
-from omdjax.domains.vector import l1_ball, simplex
+from omdjax.domains.vector import Simplex, l1_ball, simplex
 from omdjax.solvers.arguments import positive
 from omdjax.solvers.records import pytree
 
@@ -28,6 +28,8 @@ class MatrixDomain(Domain):
 
 @pytree
 class Spectrahedron(MatrixDomain):
+    spectrum: Simplex
+
     def least(self, loss: jax.Array) -> jax.Array:
         return self.spectrum.least(jnp.linalg.eigvalsh(loss))[..., None]
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from omdjax.domains.base import Domain, empty
-from omdjax.domains.layout import Axis, Layout
+from omdjax.domains.layout import Axis, Layout, as_axis
 from omdjax.solvers import floats
 from omdjax.solvers.arguments import checked, holds, is_concrete, positive
 from omdjax.solvers.balls import on_l1_ball, on_l2_ball
@@ -19,10 +19,6 @@ from omdjax.solvers.records import pytree, static
 from omdjax.solvers.simplex import marginal, on_simplex
 
 _ROUNDING = 1e-6  # Ten caps of 0.1 make a total of 1, in any dtype.
-
-
-def _hashable(axis: Axis) -> Axis:
-    return axis if axis is None or isinstance(axis, int) else tuple(axis)
 
 
 @pytree
@@ -47,7 +43,7 @@ def unconstrained(*, axis: Axis = -1) -> Domain:
         >>> print(omd.log_barrier().inverse_map([-2.0, -4.0], omd.unconstrained()))
         [0.5  0.25]
     """
-    return Unconstrained(_hashable(axis))
+    return Unconstrained(as_axis(axis))
 
 
 @pytree
@@ -92,7 +88,7 @@ def box(lower: Any, upper: Any, *, axis: Axis = -1) -> Domain:
     upper = checked("upper", upper, lambda v: v > -np.inf, "a number above minus infinity")
     if is_concrete((lower, upper)) and np.any(lower > upper):
         raise ValueError(f"The box is empty: lower={lower} exceeds upper={upper}. Swap them.")
-    return Box(lower, upper, _hashable(axis))
+    return Box(lower, upper, as_axis(axis))
 
 
 @pytree
@@ -159,7 +155,7 @@ class Simplex(Domain):
         return floats.total(excess * weights) + level * self.total
 
 
-def simplex(total: Any = 1.0, floor: Any = 0.0, cap: Any = np.inf, *, axis: Axis = -1) -> Domain:
+def simplex(total: Any = 1.0, floor: Any = 0.0, cap: Any = np.inf, *, axis: Axis = -1) -> Simplex:
     """The points with `sum(x) == total` and `floor <= x <= cap`.
 
     Args:
@@ -179,7 +175,7 @@ def simplex(total: Any = 1.0, floor: Any = 0.0, cap: Any = np.inf, *, axis: Axis
     if is_concrete((floor, cap)) and np.any(floor > cap):
         raise ValueError(f"The simplex is empty: floor={floor} exceeds cap={cap}. Swap them.")
     is_floored, is_capped = not holds(floor, lambda v: v == 0), not holds(cap, np.isinf)
-    return Simplex(total, floor, cap, _hashable(axis), is_floored, is_capped)
+    return Simplex(total, floor, cap, as_axis(axis), is_floored, is_capped)
 
 
 @pytree
@@ -213,7 +209,7 @@ def l1_ball(radius: Any = 1.0, *, axis: Axis = -1) -> Domain:
         >>> print(omd.euclidean().project([2.0, -1.5, 0.25], omd.l1_ball(1.0)))
         [ 0.75 -0.25  0.  ]
     """
-    return L1Ball(positive("radius", radius), _hashable(axis))
+    return L1Ball(positive("radius", radius), as_axis(axis))
 
 
 @pytree
@@ -250,4 +246,4 @@ def l2_ball(radius: Any = 1.0, *, axis: Axis = -1) -> Domain:
         >>> print(omd.euclidean().project([3.0, 4.0], omd.l2_ball(1.0)).round(3))
         [0.6 0.8]
     """
-    return L2Ball(positive("radius", radius), _hashable(axis))
+    return L2Ball(positive("radius", radius), as_axis(axis))

@@ -1,5 +1,6 @@
 """What the optimizers need from a potential on a domain."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import jax
@@ -54,8 +55,8 @@ class Geometry:
     def is_quadratic(self) -> bool:
         return False
 
-    def reduce(self, values: jax.Array, reduction: object = jnp.sum) -> jax.Array:
-        return reduction(values, axis=tuple(range(-self.ndim, 0)), keepdims=True)  # type: ignore[operator]
+    def reduce(self, values: jax.Array, reduction: Callable[..., jax.Array] = jnp.sum) -> jax.Array:
+        return reduction(values, axis=tuple(range(-self.ndim, 0)), keepdims=True)
 
     def inner(self, theta: jax.Array, x: jax.Array) -> jax.Array:
         """`<theta, x>`, in which an infinite entry counts for nothing against a zero."""
@@ -79,7 +80,6 @@ class Geometry:
         if not isinstance(domain, Simplex):
             return grad
         losses, dual, rate = lax.stop_gradient((past + grad, dual, rate))
-
         within = 4 / floats.largest(jnp.abs(rate))  # A level this far off costs no accuracy.
 
         def among_the_living(level: jax.Array) -> jax.Array:
@@ -125,10 +125,12 @@ def _finite(x: jax.Array) -> jax.Array:
     return jnp.where(jnp.isinf(x), 0.0, x)
 
 
-def limit_value(potential: object, x: jax.Array, near: jax.Array, far: jax.Array) -> jax.Array:
+def limit_value(
+    potential: Callable[[jax.Array], jax.Array], x: jax.Array, near: jax.Array, far: jax.Array
+) -> jax.Array:
     """The potential at `x`. Where that is NaN, its limit along `far`, `near`, if they differ."""
-    direct, further = (lax.stop_gradient(potential(point)) for point in (x, far))  # type: ignore[operator]
-    nudged = potential(floats.with_derivative_of(x, near))  # type: ignore[operator]
+    direct, further = (lax.stop_gradient(potential(point)) for point in (x, far))
+    nudged = potential(floats.with_derivative_of(x, near))
     value = lax.stop_gradient(nudged)
     diverges = value - further > 1e-4 * (1 + jnp.abs(value))
     value = jnp.where(jnp.isnan(direct), jnp.where(diverges, jnp.inf, value), direct)

@@ -94,8 +94,8 @@ class Coupled(Geometry):
     def _region(self, domain: Domain, dead: jax.Array) -> Region:
         """The region for one point, in which `dead` coordinates stay on their lower bound."""
         if self.order:
-            has_trace = isinstance(domain, Spectrahedron)
-            return Cone(self.order, domain.spectrum.total if has_trace else None)  # type: ignore[attr-defined]
+            trace = domain.spectrum.total if isinstance(domain, Spectrahedron) else None
+            return Cone(self.order, trace)
         zero = jnp.zeros_like(dead, self.potential.trace.point.dtype)
         (first, last), (lower, upper) = self._edges(zero), fill(domain.bounds(), zero)
         lower = floats.clamp(lower, just_inside(first, 1.0) + least_weight(zero), None) + zero

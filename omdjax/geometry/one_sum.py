@@ -16,7 +16,7 @@ from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.families import SignedPower
 from omdjax.solvers.floats import divide, eps, largest, lift, total
 from omdjax.solvers.records import pytree
-from omdjax.solvers.roots import Probe, find_root, implicit_root
+from omdjax.solvers.roots import Probe, find_root, implicit_root, only_if
 
 
 @pytree
@@ -88,7 +88,7 @@ class OneSum(Coordinatewise):
             flat = floats.everywhere(
                 curve.forward(lift(0.25, theta)) == curve.forward(lift(0.5, theta))
             )
-            ray = self._along_ray(jnp.where(flat, theta, 0.0), guess, 0.0)
+            ray = self._along_ray(theta, guess, 0.0, skip=~flat)
             nested = self._nested(jnp.where(flat, 0.0, theta), guess)
             found = jax.tree.map(lambda a, b: jnp.where(flat, a, b), ray, nested)
         else:
@@ -105,7 +105,9 @@ class OneSum(Coordinatewise):
         ratio = divide(slope, actual)
         return jnp.where(jnp.isnan(ratio) | (falls & (ratio > 0)), -1.0, ratio)
 
-    def _along_ray(self, theta: jax.Array, guess: jax.Array, p: float) -> Solution:
+    def _along_ray(
+        self, theta: jax.Array, guess: jax.Array, p: float, skip: jax.Array | bool = False
+    ) -> Solution:
         """For terms whose gradient is a power p: theta fixes the direction, up to one length."""
         scale = jnp.abs(self.curve.forward(lift(1.0, theta)))
         if p == 0:  # The limit from above: the largest entries share the length equally.
@@ -131,7 +133,7 @@ class OneSum(Coordinatewise):
         else:
             start = jnp.where(largest(jnp.abs(guess)) > 0, largest(jnp.abs(guess)), 0.1)
             rests = (residual(self, terms, jnp.zeros_like(size)) >= 0) & (p == 0)
-            length = _root(residual, self, terms, start, rests, is_length=True)
+            length = _root(residual, self, terms, start, rests | skip, is_length=True)
         point = length * direction
         return Solution.unshifted(
             point, theta, flag(~floats.all_finite(point + theta), Failure.NO_SOLUTION)
@@ -150,7 +152,20 @@ class OneSum(Coordinatewise):
 
         start = lax.stop_gradient(self)._outer(inside)[1]
         start = jnp.where((start > 1e-10) & (start < 1e10), start, 1.0)
-        slope = _root(residual, self, theta, start, start < 0, is_length=False)
+        # At theta = 0 the point is the same for every slope, and it gives the slope instead.
+        is_zero = floats.everywhere(theta == 0)
+        slope = _root(
+            residual, self, jnp.where(is_zero, 1e-3, theta), start, is_zero, is_length=False
+        )
+        fixed = lax.stop_gradient(self)
+        at_zero = only_if(
+            jnp.any(is_zero),
+            lambda one: fixed._outer(fixed._sum(fixed._scaled(0 * one * guess, guess, one).point))[
+                1
+            ],
+            jnp.ones_like(start),
+        )
+        slope = jnp.where(is_zero, jnp.clip(at_zero, 1e-15, 1e15), slope)
         found = self._scaled(theta, guess, slope)
         s = lax.stop_gradient(self._sum(found.point))
         underflows = (abs(s) < floats.tiny(s) ** 0.8) & (largest(abs(found.point)) > eps(s) ** 2)

@@ -211,7 +211,7 @@ def _check_pair(potential: Potential, acts: Acts, domain: Domain, order: int | N
             f"A coupled potential is not supported on {name}. Use None, simplex, box, l2_ball or"
             " affine, or a separable or spectral potential."
         )
-    elif isinstance(domain, Spectrahedron) and (not order or domain.spectrum.is_capped):  # type: ignore[attr-defined]
+    elif isinstance(domain, Spectrahedron) and (not order or domain.spectrum.is_capped):
         raise ValueError(
             "A coupled matrix potential is supported on the spectrahedron only if that has no cap"
             " and the potential is a barrier, such as -slogdet. Use spectral(...) otherwise."

@@ -17,6 +17,7 @@ from omdjax.solvers.box import Solution
 from omdjax.solvers.floats import eps, matmul
 from omdjax.solvers.perturbation import (
     adjoint,
+    along,
     compose,
     diagonal,
     diagonal_matrix,
@@ -103,7 +104,8 @@ class Singular(OnSpectrum):
         return dual  # An even potential has no bias, and its domains no shift.
 
     def spectrum(self, x: jax.Array) -> jax.Array:
-        return _svd(lax.stop_gradient(x))[1]
+        left, values, right = _svd(lax.stop_gradient(x))
+        return floats.with_derivative_of(along(x, left, right), values)
 
     def decomposed_dual(self, x: jax.Array) -> jax.Array:
         left, values, right = _svd(x)
@@ -117,8 +119,7 @@ class Singular(OnSpectrum):
 
     def decomposed_solve(self, theta: jax.Array, offset: jax.Array, guess: jax.Array) -> Solution:
         left, values, right = _svd(theta)
-        guess = jnp.sum(jnp.conj(left) * matmul(guess, right), axis=-2).real
-        found = self.solve_spectrum(values, offset, guess)
+        found = self.solve_spectrum(values, offset, along(guess, left, right))
         unmoved = jnp.all(found.dual == values, axis=-1)[..., None, None]
         return self.assemble(
             theta,

@@ -16,6 +16,7 @@ from omdjax.solvers.families import Logarithm
 from omdjax.solvers.floats import eps, lift, matmul
 from omdjax.solvers.perturbation import (
     adjoint,
+    along,
     compose,
     diagonal,
     diagonal_matrix,
@@ -69,7 +70,8 @@ class Spectral(OnSpectrum):
         return jnp.where(finite[..., 0], values, jnp.nan), vectors
 
     def spectrum(self, x: jax.Array) -> jax.Array:
-        return self._eigh(x)[0]
+        values, vectors = self._eigh(x)
+        return floats.with_derivative_of(along(x, vectors, vectors), values)
 
     def decomposed_dual(self, x: jax.Array) -> jax.Array:
         values, vectors = self._eigh(x)
@@ -107,7 +109,7 @@ class Spectral(OnSpectrum):
     def _solve_by_eigh(self, theta: jax.Array, offset: jax.Array, guess: jax.Array) -> Solution:
         # The adjoint is the same matrix, already in the order that LAPACK reads.
         values, vectors = jnp.linalg.eigh(adjoint(theta), symmetrize_input=False)
-        found = self.solve_spectrum(values, offset, _along(guess, vectors))
+        found = self.solve_spectrum(values, offset, along(guess, vectors, vectors))
         point = compose(vectors, found.point, vectors)
         return self.assemble(
             theta, found, point, lambda: hermitian(compose(vectors, found.dual, vectors))
@@ -115,16 +117,11 @@ class Spectral(OnSpectrum):
 
     def expanded_solve(self, theta: jax.Array, offset: jax.Array, guess: jax.Array) -> Solution:
         values, vectors = jnp.linalg.eigh(lax.stop_gradient(theta), symmetrize_input=False)
-        base, close = self.closeness(values, offset, _along(guess, vectors))
+        base, close = self.closeness(values, offset, along(guess, vectors, vectors))
         rotation, moved, coupling = untangle(values, _change(theta, vectors), close)
         found, point, dual = self.series(base, moved, coupling, offset)
         basis = matmul(vectors, rotation)
         return self.assemble(theta, found, _rotate(basis, point), lambda: _rotate(basis, dual))
-
-
-def _along(x: jax.Array, vectors: jax.Array) -> jax.Array:
-    """The diagonal of `x` in the basis `vectors`."""
-    return jnp.sum(jnp.conj(vectors) * matmul(x, vectors), axis=-2).real
 
 
 def _change(x: jax.Array, vectors: jax.Array) -> jax.Array:

@@ -14,10 +14,7 @@ from omdjax.solvers.box import Solution
 from omdjax.solvers.curves import Bounds
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.floats import eps
-from omdjax.solvers.perturbation import (
-    are_close,
-    taylor,
-)
+from omdjax.solvers.perturbation import are_close, taylor
 from omdjax.solvers.records import pytree
 
 
@@ -31,7 +28,7 @@ class OnSpectrum(Geometry):
     ndim: ClassVar[int] = 2
 
     def spectrum(self, x: jax.Array) -> jax.Array:
-        """The spectrum of a point. Not differentiable."""
+        """The spectrum of a point, with its first derivative."""
         raise NotImplementedError
 
     def decomposed_solve(self, theta: jax.Array, offset: jax.Array, guess: jax.Array) -> Solution:
@@ -184,7 +181,7 @@ def _value(geometry: OnSpectrum, x: jax.Array) -> jax.Array:
 def _value_jvp(primals: Any, tangents: Any) -> Any:
     (geometry, x), (change, direction) = primals, tangents
     # Through the mirror map, so that second derivatives in x are right at ties too.
-    along_x = geometry.inner(geometry.to_dual(x, 0.0), direction)
+    along_x = geometry.reduce((jnp.conj(geometry.to_dual(x, 0.0)) * direction).real)
     spectrum = geometry.spectrum(x)
     _, along_potential = jax.jvp(lambda g: g.vector.value(spectrum), (geometry,), (change,))
     return _value(geometry, x), along_x + along_potential[..., None]

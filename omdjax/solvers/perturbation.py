@@ -44,6 +44,11 @@ def compose(left: jax.Array, values: jax.Array, right: jax.Array) -> jax.Array:
     return matmul(scaled(left, values[..., None, :]), adjoint(right))
 
 
+def along(matrix: jax.Array, left: jax.Array, right: jax.Array) -> jax.Array:
+    """The diagonal of `adjoint(left) @ matrix @ right`."""
+    return jnp.sum(jnp.conj(left) * matmul(matrix, right), axis=-2).real
+
+
 def pair_mean(values: jax.Array) -> jax.Array:
     return values[..., :, None] / 2 + values[..., None, :] / 2
 

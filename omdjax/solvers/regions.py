@@ -95,9 +95,10 @@ class Bounded(NamedTuple):
         return jnp.array(True)
 
     def metric(self, x: jax.Array, hessian: Map) -> jax.Array:
-        # Products with random signs estimate the size of each row of the Hessian.
-        signs = np.random.default_rng(0).choice([-1, 1], (3, x.size)).astype(x.dtype)
-        rows = jnp.mean(jnp.abs(jax.vmap(hessian)(signs + jnp.zeros_like(x)[None])), axis=0)
+        # Products with random vectors estimate the size of each row of the Hessian.
+        noise = np.random.default_rng(0).uniform(-0.5, 0.5, (3, x.size)).astype(x.dtype)
+        probes = noise + np.copysign(0.75, noise) + jnp.zeros_like(x)[None]
+        rows = jnp.mean(jnp.abs(jax.vmap(hessian)(probes)), axis=0)
         usable = jnp.isfinite(rows) & (rows > 0)
         typical = jnp.exp(jnp.mean(jnp.log(jnp.where(usable, rows, 1.0))))
         floor = jnp.where(jnp.isinf(self.edge), 1e-3 * typical, 0.0)

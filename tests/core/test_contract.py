@@ -43,6 +43,8 @@ def test_route_and_maps(row):
     rises = [row.mirror_map(y + (t + 1) / 2 * (x - y)) - row.mirror_map(y) for t in nodes]
     integral = sum(w * np.sum(rise * (x - y)) for w, rise in zip(weights / 2, rises, strict=True))
     assert_allclose(regularizer.divergence(x, y), integral, rtol=1e-4, atol=1e-5)
+    slope = jax.jit(jax.grad(regularizer.value))(x)
+    assert_allclose(slope, theta, rtol=1e-5, atol=1e-5)
     conjugate = np.sum(theta * x) - regularizer.value(x).item()
     assert_allclose(regularizer.conjugate(reference.f32(theta)), conjugate, rtol=1e-5, atol=1e-5)
 

@@ -55,6 +55,14 @@ def test_weights_of_many_sizes_and_one_that_comes_back():
     assert_allclose(run(optimizer, x, np.stack([10 * grad, -10 * grad]))[0], x, rtol=1e-4)
 
 
+def test_a_potential_that_is_strictly_convex_only_on_the_domain():
+    expected = np.array([0.1, 0.3, 0.6])
+    point = omd.Regularizer(jax.nn.logsumexp).inverse_map(
+        reference.softmax(expected), omd.simplex()
+    )
+    assert_allclose(point, expected, atol=1e-5)
+
+
 def test_a_hundred_thousand_coordinates():
     n = 100_000
     chain = omd.Regularizer(lambda x: x @ x / 2 + 5 * jnp.sum(jnp.diff(x) ** 2))

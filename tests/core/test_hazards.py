@@ -111,6 +111,12 @@ def test_a_norm_at_the_origin():
     assert_array_equal(step([0, 0], [0, 0], half_square), 0)
 
 
+def test_a_traced_norm_at_the_origin():
+    solve = jax.jit(lambda p: omd.p_norm(p).inverse_map(f32([[0, 0], [0, -2]])))
+    for p in (1.5, 3.0):
+        assert_allclose(solve(p), [[0, 0], [0, -2]], rtol=1e-5, atol=1e-30)
+
+
 def test_a_high_norm_of_a_small_point():
     theta = np.array([3e-20, -1e-20])
     expected = np.sign(theta) * abs(theta) ** (1 / 9) * np.linalg.norm(theta, 10 / 9) ** (8 / 9)
