@@ -66,12 +66,24 @@ def step(shared: Shared, jobs: list[Job], as_update: bool) -> list[tuple[jax.Arr
 
     if len(jobs) < _WORTH_STACKING:
         return list(map(one, jobs))
-    # The barriers keep XLA from compiling the step into each leaf's own copy again.
-    stacked = lax.optimization_barrier(jax.tree.map(lambda *parts: jnp.stack(parts), *jobs))
-    parts, structure = jax.tree.flatten(lax.optimization_barrier(jax.vmap(one)(stacked)))
-    return [
-        jax.tree.unflatten(structure, own) for own in zip(*map(jnp.unstack, parts), strict=True)
-    ]
+
+    @jax.jit
+    def together(stacked: Job) -> Any:
+        return jax.vmap(one)(stacked), [jnp.uint32(index) for index in range(len(jobs))]
+
+    def nothing(stacked: Job) -> Any:
+        return jax.tree.map(jnp.zeros_like, together(stacked))
+
+    # Always true, but XLA cannot fuse across it. So the step is compiled once, and since the
+    # indices are no longer constants, one kernel serves every leaf's slice.
+    stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *jobs)
+    results, indices = lax.cond(shared.steps >= 0, together, nothing, stacked)
+    return [_take(results, index) for index in indices]
+
+
+@jax.jit
+def _take(tree: Any, index: jax.Array) -> Any:
+    return jax.tree.map(lambda part: lax.dynamic_index_in_dim(part, index, keepdims=False), tree)
 
 
 def _step(as_update: bool, shared: Shared, job: Job) -> tuple[jax.Array, MirrorState]:
