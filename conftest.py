@@ -1,10 +1,12 @@
 """Strict settings for the tests and the docstring examples."""
 
 import jax
+import numpy as np
 import pytest
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
+np.set_printoptions(precision=5)  # So that a rounded float32 prints as 0.269, not 0.26900002.
 
 
 @pytest.fixture

@@ -72,7 +72,7 @@ def nuclear_ball(radius: Any = 1.0) -> Domain:
 
     Examples:
         >>> import omdjax as omd
-        >>> print(omd.euclidean().project([[3.0, 0.0, 4.0]], omd.nuclear_ball(1.0)).round(3))
-        [[0.6 0.  0.8]]
+        >>> print(omd.euclidean().project([[3.0, 4.0]], omd.nuclear_ball(1.0)).round(3))
+        [[0.6 0.8]]
     """
     return NuclearBall(l1_ball(radius))

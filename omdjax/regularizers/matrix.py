@@ -23,7 +23,7 @@ def spectral(regularizer: Regularizer) -> Regularizer:
 
     Examples:
         >>> import omdjax as omd
-        >>> print(omd.spectral(omd.euclidean()).value([[1.0, 2.0], [2.0, 1.0]]).round(3))
+        >>> round(float(omd.spectral(omd.euclidean()).value([[1.0, 2.0], [2.0, 1.0]])), 3)
         5.0
     """
     return _on_spectrum(regularizer, Acts.EIGENVALUES)
@@ -39,7 +39,7 @@ def singular(regularizer: Regularizer) -> Regularizer:
 
     Examples:
         >>> import omdjax as omd
-        >>> print(omd.singular(omd.euclidean()).value([[3.0, 0.0, 4.0]]).round(3))
+        >>> round(float(omd.singular(omd.euclidean()).value([[3.0, 0.0, 4.0]])), 3)
         12.5
     """
     return _on_spectrum(regularizer, Acts.SINGULAR_VALUES)
@@ -70,7 +70,7 @@ def log_det() -> Regularizer:
 
     Examples:
         >>> import omdjax as omd
-        >>> print(omd.log_det().value([[0.5, 0.0], [0.0, 0.5]]).round(3))
+        >>> round(float(omd.log_det().value([[0.5, 0.0], [0.0, 0.5]])), 3)
         1.386
 
     References:
@@ -89,7 +89,7 @@ def matrix_tsallis(q: Any = 0.5) -> Regularizer:
 
     Examples:
         >>> import omdjax as omd
-        >>> print(omd.matrix_tsallis(0.5).value([[0.25, 0.0], [0.0, 1.0]]).round(3))
+        >>> round(float(omd.matrix_tsallis(0.5).value([[0.25, 0.0], [0.0, 1.0]])), 3)
         -1.0
 
     References:

@@ -34,7 +34,7 @@ def negative_entropy() -> Regularizer:
 
     Examples:
         >>> import omdjax as omd
-        >>> print(omd.negative_entropy().divergence([1.0, 0.0], [0.5, 0.5]).round(3))
+        >>> round(float(omd.negative_entropy().divergence([1.0, 0.0], [0.5, 0.5])), 3)
         0.693
 
     References:
