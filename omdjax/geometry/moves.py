@@ -25,8 +25,7 @@ def _expand(dual: jax.Array) -> jax.Array:
 @jax.custom_jvp
 def descend(dual: jax.Array, grad: jax.Array, rate: jax.Array) -> jax.Array:
     """`dual - rate * grad`, for a centred gradient. An infinite entry counts even at rate 0."""
-    rate = jnp.where(rate == 0, floats.tiny(rate), rate)
-    return _expand(dual) - rate.astype(grad.dtype) * grad
+    return _expand(dual) - jnp.where(jnp.isinf(grad), grad, rate.astype(grad.dtype) * grad)
 
 
 @descend.defjvp

@@ -57,8 +57,9 @@ def _polar(x: jax.Array, closeness: Callable[[jax.Array], jax.Array]) -> _Polar:
     x = adjoint(x) if is_wide else x
     left, values, right = _svd(lax.stop_gradient(x))
     unit = floats.largest(values)
-    is_null = values <= 4 * eps(x) * unit
-    unit = jnp.where(unit == 0, 1.0, unit)
+    is_zero = unit < floats.tiny(unit) / eps(x) ** 2  # Rescaling such a matrix would underflow.
+    is_null = is_zero | (values <= 4 * eps(x) * unit)
+    unit = jnp.where(is_zero, 1.0, unit)
     values = jnp.where(is_null, 0.0, values)
     sizes = values / unit
     close = closeness(values) & (is_null[..., None] == is_null[..., None, :]) | (

@@ -77,7 +77,7 @@ def _play_in_calls(
     states = scatter(state, mesh=mesh, parts=parts)
     # Compiled here, because the other threads do not see this one's JAX settings.
     compiled = play.lower(bundle, states[0], gaps[:group], mesh=mesh).compile()
-    is_x64 = jax.config.jax_enable_x64
+    is_x64 = jax.config.read("jax_enable_x64")
 
     def call(gaps: np.ndarray, state: State) -> tuple[State, Record]:
         with jax.enable_x64(is_x64):

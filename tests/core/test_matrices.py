@@ -131,6 +131,13 @@ def test_derivatives_in_the_start_at_the_identity(x64):
     assert_allclose(found, reference.differences(by_hand, 0.0, 1e-3), rtol=1e-6)
 
 
+def test_derivative_in_the_rate_at_and_near_zero():
+    grad, regularizer = f32([[1, -2, 0.5], [0.3, 0, 1]]), omd.singular(omd.hypentropy(0.1))
+    slope = jax.jit(jax.jacfwd(lambda rate: omd.mirror_step(0 * grad, grad, rate, regularizer)))
+    for rate in (0.0, 1e-37, 1e-20):
+        assert_allclose(slope(rate), -0.1 * grad, atol=1e-6)
+
+
 def test_derivative_at_huge_eigenvalues():
     theta, direction = f32(np.diag([2.0**26, 2.0**26, 2.0**27])), f32(np.arange(9).reshape(3, 3))
     square = omd.spectral(omd.euclidean())
