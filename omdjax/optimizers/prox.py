@@ -1,6 +1,5 @@
 """Mirror-prox, for saddle points and other monotone operators."""
 
-import operator as builtin
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -65,7 +64,7 @@ def mirror_prox(
     References:
         Nemirovski, Prox-method with rate of convergence O(1/t) for variational inequalities, 2004.
     """
-    if builtin.index(rounds) < 1:
+    if rounds < 1:
         raise ValueError(f"rounds must be at least 1, not {rounds}.")
     if isinstance(learning_rate, AdaptiveRate):
         raise TypeError("mirror_prox needs one rate for both half steps: a number or a schedule.")

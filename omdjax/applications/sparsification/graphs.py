@@ -22,7 +22,7 @@ def sparsify(adjacency: Any, eps: float, *, progress: bool = True) -> Any:
 
     With L the graph's Laplacian and L' the result's, `L <= L' <= (1 + eps) L`, so every cut and
     every effective resistance is kept to that factor, with O(vertices / eps^2) edges. The choice
-    is deterministic, and the guarantee is checked in float64 on the weights as returned. The work
+    is not random, and the guarantee is checked in float64 on the weights as returned. The work
     runs on the host, in time cubic in the number of vertices, and cannot be traced.
 
     Args:

@@ -25,7 +25,7 @@ def sparsify_rank_one(vectors: Any, eps: float, *, progress: bool = True) -> np.
     With `M = sum_i v_i v_i^H`, the weights s satisfy `M <= sum_i s_i v_i v_i^H <= (1 + eps) M`,
     and O(rank / eps^2) of them are positive. For a design matrix, the rows with positive weight
     keep every least-squares residual to that factor. As in `sparsify`, the choice is
-    deterministic, the guarantee is checked, and the work cannot be traced.
+    not random, the guarantee is checked, and the work cannot be traced.
 
     Args:
         vectors: The real or complex vectors, `[count, dimension]`: a NumPy, JAX or SciPy sparse
