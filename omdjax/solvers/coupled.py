@@ -70,6 +70,15 @@ def _is_balanced(
     return roughly, jnp.all(residual <= 4 * eps(x) * size)
 
 
+def _rounding(
+    region: Region, model: _Model, theta: jax.Array, x: jax.Array, height: jax.Array
+) -> jax.Array:
+    """The objective's rounding error. Large terms of a stiff potential may cancel in `height`."""
+    terms = jnp.nan_to_num(jnp.abs(model.hessian(_wiggle(region, x))), posinf=0.0)
+    terms += jnp.abs(theta) + jnp.abs(model.gradient)
+    return 16 * eps(x) * (jnp.abs(height) + dot(terms, jnp.abs(x)))
+
+
 def _wiggle(region: Region, x: jax.Array) -> jax.Array:
     """A direction of the point's own size, with no pattern that a potential would share."""
     return jnp.cos(jnp.arange(x.size, dtype=x.dtype)) * region.scale(x)
@@ -105,7 +114,7 @@ def search(
         # A Newton step stays on its face: the projection's rounding must not lift a bound.
         on_bound = ~region.is_free(x).reshape(model.metric.shape)
         metric = jnp.where(is_newton & on_bound, 0.0, model.metric)
-        slack = 16 * eps(x) * (jnp.abs(height) + dot(jnp.abs(theta) + abs(model.gradient), abs(x)))
+        slack = _rounding(region, model, theta, x, height)
 
         def rejected(trial: Any) -> jax.Array:
             tries, _, y, new_height = trial

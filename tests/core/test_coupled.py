@@ -63,6 +63,14 @@ def test_a_potential_that_is_strictly_convex_only_on_the_domain():
     assert_allclose(point, expected, atol=1e-5)
 
 
+def test_a_stiff_potential_whose_terms_cancel():
+    matrix = f32([[1031, -1030], [-1030, 1031]])
+    pulls = f32(np.linspace(0.01, 2, 200))
+    stiff = omd.Regularizer(lambda x: x @ matrix @ x / 2)
+    points = stiff.inverse_map(np.stack([pulls, 0 * pulls], -1), omd.simplex())
+    assert_allclose(points[:, 0], 0.5 + pulls / 4122, atol=3e-7)
+
+
 def test_a_hundred_thousand_coordinates():
     n = 100_000
     chain = omd.Regularizer(lambda x: x @ x / 2 + 5 * jnp.sum(jnp.diff(x) ** 2))
