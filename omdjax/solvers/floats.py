@@ -126,7 +126,11 @@ def with_derivative_of(x: jax.Array, value: jax.Array) -> jax.Array:
 
 @with_derivative_of.defjvp
 def _with_derivative_of_jvp(primals: Any, tangents: Any) -> Any:
-    return with_derivative_of(*primals), tangents[0]
+    # JAX 0.10 drops custom rules from a scan that it has linearised. Plain arithmetic keeps the
+    # link to x for a second derivative.
+    x, value = primals
+    zero = jnp.where(jnp.isfinite(x), x - lax.stop_gradient(x), 0.0)
+    return lax.stop_gradient(value) + zero, tangents[0]
 
 
 @jax.custom_jvp
