@@ -1,4 +1,4 @@
-"""The other regularizers and domains, each against the step derived by hand."""
+"""Every regularizer on every domain that suits it, against the step derived by hand."""
 
 from functools import partial
 from importlib.util import find_spec
@@ -6,45 +6,120 @@ from importlib.util import find_spec
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 import omdjax as omd
+from benchmarks import derivations as derived
 from benchmarks import textbook
-from benchmarks.harness import compare
+from benchmarks.derivations import one_sum, separable
+from benchmarks.harness import close, compare
 from benchmarks.workloads import RATE, density, normal, small, step_row, weights
 
-BATCH, MATRICES = (256, 256), (64, 32, 32)
-MARGINALS = np.concatenate([np.kron(np.eye(32), np.ones(32)), np.kron(np.ones(32), np.eye(32))])
+BATCH, MATRICES, RECTANGLE = (64, 256), (64, 32, 32), (256, 128)
+EQUATIONS = np.abs(normal((4, BATCH[1]), 3))
+TARGET = EQUATIONS.mean(-1)
 
-# The work, its regularizer, domain and start, and the baseline's name and step.
-TABLE = [
-    ("Euclidean, box", omd.euclidean(), omd.box(-1, 1), partial(small, (1000, 1000)),
-     "`clip`", lambda x, grad, rate: jnp.clip(x - rate * grad, -1, 1)),
-    ("Euclidean, l1 ball", omd.euclidean(), omd.l1_ball(), partial(small, BATCH),
-     "`optax.projections`", textbook.euclidean_l1),
-    ("Euclidean, l2 ball", omd.euclidean(), omd.l2_ball(), partial(small, BATCH),
-     "`optax.projections`", textbook.euclidean_l2),
-    ("Entropy, capped simplex", omd.negative_entropy(), omd.simplex(cap=0.02),
-     partial(weights, BATCH), "bisection", partial(textbook.capped_hedge, cap=0.02)),
-    ("Entropy, transport polytope", omd.negative_entropy(),
-     omd.affine(MARGINALS, np.full(64, 1 / 32), axis=None), lambda: weights((32, 32)) / 32,
-     "Sinkhorn", textbook.sinkhorn),
-    ("Log barrier, simplex", omd.log_barrier(), omd.simplex(), partial(weights, BATCH),
-     "Newton", textbook.log_barrier),
-    ("Tsallis 0.3, simplex", omd.tsallis(0.3), omd.simplex(), partial(weights, BATCH),
-     "Newton", partial(textbook.tsallis, q=0.3)),
-    ("Hypentropy, l1 ball", omd.hypentropy(0.01), omd.l1_ball(), partial(small, BATCH),
-     "bisection", partial(textbook.hypentropy_l1, beta=0.01)),
-    ("Hypentropy, l2 ball", omd.hypentropy(1.0), omd.l2_ball(), partial(small, (64, 256)),
-     "nested bisection", partial(textbook.hypentropy_l2, beta=1.0)),
-    ("l_1.5 barrier", omd.lp_barrier(1.5), None, partial(small, BATCH),
-     "bisection", partial(textbook.lp_barrier, p=1.5)),
-    ("1.5-norm", omd.p_norm(1.5), None, partial(small, BATCH),
-     "closed form", partial(textbook.p_norm, p=1.5)),
-    ("Matrix Tsallis", omd.matrix_tsallis(0.5), omd.spectrahedron(), partial(density, MATRICES),
-     "two `eigh`", textbook.matrix_tsallis),
-    ("Spectral hypentropy", omd.singular(omd.hypentropy(0.1)), None, partial(small, (256, 128)),
-     "two `svd`", partial(textbook.spectral_hypentropy, beta=0.1)),
-]  # fmt: skip
+REGULARIZERS = {
+    "Euclidean": (omd.euclidean(), separable(derived.EUCLIDEAN)),
+    "Entropy": (omd.negative_entropy(), separable(derived.ENTROPY)),
+    "Log barrier": (omd.log_barrier(), separable(derived.LOG_BARRIER)),
+    "Tsallis 0.3": (omd.tsallis(0.3), separable(derived.tsallis(0.3))),
+    "Hypentropy": (omd.hypentropy(0.01), separable(derived.hypentropy(0.01))),
+    "Soft exploration": (omd.soft_exploration(0.05), separable(derived.soft_exploration(0.05))),
+    "l_1.5 barrier": (omd.lp_barrier(1.5), one_sum(1.5, lambda s: 1 / jnp.maximum(1 - s, 0))),
+    "1.5-norm": (omd.p_norm(1.5), one_sum(1.5, lambda s: s ** (1 / 3) / 1.5)),
+}
+
+# Each is small enough to bind.
+DOMAINS = {
+    "no domain": (None, derived.no_domain),
+    "box": (omd.box(1e-3, 1e-2), partial(derived.box, lower=1e-3, upper=1e-2)),
+    "simplex": (omd.simplex(), derived.simplex),
+    "capped simplex": (omd.simplex(cap=0.02), partial(derived.simplex, cap=0.02)),
+    "l1 ball": (omd.l1_ball(0.5), partial(derived.l1_ball, radius=0.5)),
+    "l2 ball": (omd.l2_ball(0.05), partial(derived.l2_ball, radius=0.05)),
+    "4 equations": (
+        omd.affine(EQUATIONS, TARGET),
+        partial(derived.affine, matrix=EQUATIONS, target=TARGET),
+    ),
+}
+
+
+def _optax(projection, radius):
+    return "`optax.projections`", textbook.euclidean(lambda x: projection(x, radius))
+
+
+# The pairs that have a quicker baseline than their domain's search.
+SHORTCUTS = {
+    ("Euclidean", "simplex"): _optax(optax.projections.projection_simplex, 1.0),
+    ("Euclidean", "l1 ball"): _optax(optax.projections.projection_l1_ball, 0.5),
+    ("Euclidean", "l2 ball"): _optax(optax.projections.projection_l2_ball, 0.05),
+    ("Entropy", "simplex"): ("closed form", textbook.hedge),
+    ("Entropy", "capped simplex"): ("bisection", partial(textbook.capped_hedge, cap=0.02)),
+    ("Entropy", "l1 ball"): ("closed form", partial(textbook.entropy_l1, radius=0.5)),
+    ("Log barrier", "simplex"): ("Newton", textbook.log_barrier),
+    ("Tsallis 0.3", "simplex"): ("Newton", partial(textbook.tsallis, q=0.3)),
+    ("Soft exploration", "no domain"): ("bisection", None),
+    ("Soft exploration", "box"): ("bisection", None),
+    ("l_1.5 barrier", "no domain"): ("bisection", partial(textbook.lp_barrier, p=1.5)),
+    ("l_1.5 barrier", "box"): ("bisection", None),
+    ("1.5-norm", "no domain"): ("closed form", partial(textbook.p_norm, p=1.5)),
+    ("1.5-norm", "box"): ("bisection", None),
+}
+METHODS = {"no domain": "closed form", "box": "closed form", "4 equations": "Newton"}
+
+
+def vector_rows():
+    for name, (regularizer, step_on) in REGULARIZERS.items():
+        for place, (domain, solve) in DOMAINS.items():
+            method, step = SHORTCUTS.get((name, place), (METHODS.get(place, "bisection"), None))
+            is_closed = method == "closed form" or (name, place) == ("Euclidean", "l2 ball")
+            start, goal = partial(weights, BATCH), None if is_closed else 2
+            work = f"{name}, {place}"
+            yield step_row(work, regularizer, domain, start, method, step or step_on(solve), goal=goal)
+
+
+def matrix_rows():
+    cones = {
+        "no domain": (None, derived.no_domain),
+        "spectrahedron": (omd.spectrahedron(), derived.simplex),
+        "capped spectrahedron": (omd.spectrahedron(cap=0.05), partial(derived.simplex, cap=0.05)),
+    }
+    for name, regularizer, mirror in [
+        ("Von Neumann", omd.von_neumann(), derived.ENTROPY),
+        ("Log-det", omd.log_det(), derived.LOG_BARRIER),
+        ("Matrix Tsallis", omd.matrix_tsallis(0.5), derived.tsallis(0.5)),
+    ]:
+        for place, (domain, solve) in cones.items():
+            step = textbook.spectral(mirror.forward, partial(solve, mirror))
+            start = partial(density, MATRICES)
+            yield step_row(f"{name}, {place}", regularizer, domain, start, "two `eigh`", step, goal=2)
+
+    regularizer, mirror = omd.singular(omd.hypentropy(0.1)), derived.hypentropy(0.1)
+    for place, domain, solve in [
+        ("no domain", None, derived.no_domain),
+        ("nuclear ball", omd.nuclear_ball(1.0), partial(derived.l1_ball, radius=1.0)),
+    ]:
+        step = textbook.spectral(mirror.forward, partial(solve, mirror), textbook.on_singular_values)
+        work, start = f"Spectral hypentropy, {place}", partial(small, RECTANGLE)
+        yield step_row(work, regularizer, domain, start, "two `svd`", step, goal=2)
+
+
+def transport_row(n=32):
+    marginals = np.concatenate([np.kron(np.eye(n), np.ones(n)), np.kron(np.ones(n), np.eye(n))])
+    polytope = omd.affine(marginals, np.full(2 * n, 1 / n), axis=None)
+    problem = omd.negative_entropy(), polytope, lambda: weights((n, n)) / n
+    return step_row("Entropy, transport polytope", *problem, "Sinkhorn", textbook.sinkhorn, goal=2)
+
+
+def accbpg_row(n=100):
+    import accbpg
+
+    x, grad = weights((n,)), normal((n,), 2)
+    step = jax.jit(lambda x, grad: omd.mirror_step(x, grad, RATE, omd.log_barrier(), omd.simplex()))
+    ours = partial(step, *jax.device_put((x, grad)))
+    theirs = partial(accbpg.BurgEntropySimplex().div_prox_map, x.astype(float), grad, 1 / RATE)
+    return compare(f"Log barrier, simplex, {n}", "accbpg", ours, theirs, agree=close(), goal=2)
 
 
 def coupled_row(n=100):
@@ -88,7 +163,10 @@ def coupled_row(n=100):
 
 
 def rows():
-    for entry in TABLE:
-        yield step_row(*entry, goal=2)
+    yield from vector_rows()
+    yield from matrix_rows()
+    yield transport_row()
+    if find_spec("accbpg"):
+        yield accbpg_row()
     if find_spec("cvxpy"):
         yield coupled_row()

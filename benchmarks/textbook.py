@@ -56,8 +56,6 @@ def euclidean(projection):
 
 
 euclidean_simplex = euclidean(optax.projections.projection_simplex)
-euclidean_l1 = euclidean(optax.projections.projection_l1_ball)
-euclidean_l2 = euclidean(optax.projections.projection_l2_ball)
 
 
 def soft_exploration(x, grad, rate, gamma):
@@ -77,27 +75,6 @@ def soft_exploration(x, grad, rate, gamma):
     return weights(theta + bisect(lambda c: total(weights(theta + c)) > 1, low, high))
 
 
-def hypentropy_l1(x, grad, rate, beta):
-    theta = jnp.arcsinh(x / beta) - rate * grad
-
-    def point(s):
-        return beta * jnp.sinh(jnp.sign(theta) * jnp.maximum(jnp.abs(theta) - s, 0))
-
-    high = jnp.max(jnp.abs(theta), axis=-1, keepdims=True)
-    return point(bisect(lambda s: total(jnp.abs(point(s))) <= 1, 0 * high, high))
-
-
-def hypentropy_l2(x, grad, rate, beta):
-    theta = jnp.arcsinh(x / beta) - rate * grad
-
-    def point(s):
-        one = jnp.ones_like(theta)
-        return bisect(lambda y: jnp.arcsinh(y / beta) + s * y > theta, -2 * one, 2 * one)
-
-    high = jnp.sqrt(total(theta**2))
-    return point(bisect(lambda s: total(point(s) ** 2) <= 1, 0 * high, high))
-
-
 def capped_hedge(x, grad, rate, cap):
     weights = hedge(x, grad, rate)
     one = jnp.ones_like(weights[..., :1])
@@ -105,6 +82,11 @@ def capped_hedge(x, grad, rate, cap):
         lambda c: total(jnp.minimum(weights * jnp.exp(c), cap)) > 1, 0 * one, 20 * one
     )
     return jnp.minimum(weights * jnp.exp(log_gain), cap)
+
+
+def entropy_l1(x, grad, rate, radius):
+    weights = x * jnp.exp(-rate * grad)
+    return weights * jnp.minimum(radius / total(weights), 1)
 
 
 def p_norm(x, grad, rate, p):
@@ -133,25 +115,20 @@ def sinkhorn(x, grad, rate, steps=50):
     return lax.fori_loop(0, steps, rescale, x * jnp.exp(-rate * grad))
 
 
-def spectral(forward, backward):
+def on_eigenvalues(function, matrix):
+    values, vectors = jnp.linalg.eigh(matrix)
+    return jnp.matmul(vectors * function(values)[..., None, :], vectors.mT, precision="highest")
+
+
+def on_singular_values(function, matrix):
+    left, values, right = jnp.linalg.svd(matrix, full_matrices=False)
+    return jnp.matmul(left * function(values)[..., None, :], right, precision="highest")
+
+
+def spectral(forward, backward, apply=on_eigenvalues):
     """Two decompositions: one for the mirror map, and one for its inverse."""
-
-    def apply(function, matrix):
-        values, vectors = jnp.linalg.eigh(matrix)
-        return jnp.matmul(vectors * function(values)[..., None, :], vectors.mT, precision="highest")
-
     return lambda x, grad, rate: apply(backward, apply(forward, x) - rate * grad)
 
 
 von_neumann = spectral(jnp.log, jax.nn.softmax)
 log_det = spectral(lambda x: -1 / x, lambda theta: power_weights(-theta, 1))
-matrix_tsallis = spectral(lambda x: -(x**-0.5), lambda theta: power_weights(-theta, 2))
-
-
-def spectral_hypentropy(x, grad, rate, beta):
-    def apply(function, matrix):
-        left, values, right = jnp.linalg.svd(matrix, full_matrices=False)
-        return jnp.matmul(left * function(values)[..., None, :], right, precision="highest")
-
-    theta = apply(lambda s: jnp.arcsinh(s / beta), x) - rate * grad
-    return apply(lambda s: beta * jnp.sinh(s), theta)

@@ -98,7 +98,7 @@ def race(work, baseline, ours, theirs, **columns):
 def step_row(name, regularizer, domain, start, baseline, step, floor=None, goal=None):
     """One `update` and `apply_updates` against one textbook `step`, from `start()`."""
     x = start()
-    is_hermitian = isinstance(domain, omd.domains.Spectrahedron)
+    is_hermitian = regularizer.ndim == 2 and x.shape[-1] == x.shape[-2]
     grads = gradients(x, symmetric if is_hermitian else normal)
     ours = optax_loop(omd.mirror_descent(RATE, regularizer, domain), x, grads)
     work = f"{name}, {' x '.join(map(str, x.shape))}"

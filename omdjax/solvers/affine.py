@@ -12,6 +12,7 @@ from omdjax.solvers import floats
 from omdjax.solvers.box import Problem, Solution, respond
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.floats import clamp, eps, everywhere, matmul, norm, total
+from omdjax.solvers.implicit import implicit
 
 _MOST_TRIALS = 600
 
@@ -42,7 +43,7 @@ def gram_solver(matrix: jax.Array, weights: jax.Array) -> Callable[[jax.Array], 
 
 def on_affine(problem: Problem, matrix: jax.Array, target: jax.Array) -> Solution:
     """Maximises over the points between the problem's bounds with `matrix @ x == target`."""
-    x, dual, _, miss = _maximize(problem, matrix, target)
+    x, dual, _, miss = implicit(_search, _tangent, problem, matrix, target)
     failure = flag(~(lax.stop_gradient(miss) <= 1), Failure.NOT_CONVERGED)
     return Solution.unshifted(x, clamp(dual, *problem.dual_bounds), failure)
 
@@ -61,8 +62,7 @@ class _Path(NamedTuple):
     miss: jax.Array
 
 
-@jax.custom_jvp
-def _maximize(problem: Problem, matrix: jax.Array, target: jax.Array) -> Any:
+def _search(problem: Problem, matrix: jax.Array, target: jax.Array) -> Any:
     curve = problem.curve
 
     def excess(x: jax.Array) -> jax.Array:
@@ -116,10 +116,9 @@ def _maximize(problem: Problem, matrix: jax.Array, target: jax.Array) -> Any:
     return path.x, path.dual, path.multipliers, path.miss
 
 
-@_maximize.defjvp
-def _maximize_jvp(primals: Any, tangents: Any) -> Any:
-    (problem, matrix, _), (change, matrix_change, target_change) = primals, tangents
-    x, dual, multipliers, miss = _maximize(*primals)
+def _tangent(inputs: Any, changes: Any, answer: Any) -> Any:
+    (problem, matrix, _), (change, matrix_change, target_change) = inputs, changes
+    x, dual, multipliers, miss = answer
     _, pull = jax.jvp(
         lambda problem, matrix: problem.weigh(matmul(multipliers, matrix)),
         (problem, matrix),
@@ -130,5 +129,4 @@ def _maximize_jvp(primals: Any, tangents: Any) -> Any:
     excess = matmul(move, matrix.T) + matmul(x, matrix_change.T) - target_change
     step = gram_solver(matrix, problem.weigh(sensitivity))(excess)
     push = problem.weigh(matmul(step, matrix))
-    changes = move - sensitivity * push, change.theta - push, step, jnp.zeros_like(miss)
-    return (x, dual, multipliers, miss), changes
+    return move - sensitivity * push, change.theta - push, step, jnp.zeros_like(miss)

@@ -10,7 +10,8 @@ from omdjax.solvers.curves import Reflected, Stiffened
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.families import Family, SignedPower
 from omdjax.solvers.floats import clamp, eps, lift, norm, total
-from omdjax.solvers.roots import Probe, find_root, implicit_root
+from omdjax.solvers.implicit import implicit_root
+from omdjax.solvers.roots import Probe, find_root
 from omdjax.solvers.simplex import on_simplex
 
 

@@ -10,6 +10,7 @@ from omdjax.solvers import floats
 from omdjax.solvers.curves import Bounds, Curve, fill
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.floats import clamp
+from omdjax.solvers.implicit import implicit
 
 
 class Problem(NamedTuple):
@@ -132,17 +133,14 @@ def respond(problem: Problem, change: Problem, theta: jax.Array, x: jax.Array) -
     return sensitivity, move
 
 
-@jax.custom_jvp
 def maximize(problem: Problem) -> jax.Array:
     """The maximiser between the problem's bounds, infinite where there is none."""
-    return problem.point(problem.theta, problem.guess)
+    return implicit(lambda fixed: fixed.point(fixed.theta, fixed.guess), _tangent, problem)
 
 
-@maximize.defjvp
-def _maximize_jvp(primals: Any, tangents: Any) -> Any:
-    (problem,), (change,) = primals, tangents
-    x = maximize(problem)
-    return x, respond(problem, change, problem.theta, x)[1]
+def _tangent(inputs: Any, changes: Any, x: jax.Array) -> jax.Array:
+    (problem,), (change,) = inputs, changes
+    return respond(problem, change, problem.theta, x)[1]
 
 
 def on_box(problem: Problem) -> Solution:

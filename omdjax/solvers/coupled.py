@@ -8,6 +8,7 @@ from jax import lax
 
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.floats import eps, matmul
+from omdjax.solvers.implicit import implicit_root
 from omdjax.solvers.krylov import Tangents, conjugate_gradients, dot
 from omdjax.solvers.regions import Map, Region
 
@@ -179,10 +180,9 @@ def differentiate(
         move = jnp.where(miss <= eps(x) ** 0.5, across + along, jnp.nan)
         return jnp.concatenate([move, tangents.multipliers(force - model.hessian(move))])
 
-    unknowns = lax.custom_root(
+    unknowns = implicit_root(
         conditions,
         jnp.concatenate([x, model.multipliers]),
-        lambda _, known: known,
         lambda linear, right: lax.custom_linear_solve(linear, right, solve, symmetric=True),
     )
     point = place(unknowns[: x.size])

@@ -57,7 +57,7 @@ def find_root(
     """Follows `probe`'s proposals inside a bracket, and bisects in the order of floats.
 
     The search ends within twice the dtype's number of bits, whatever is proposed. It is not
-    differentiable: see `implicit_root`.
+    differentiable: see `implicit.implicit_root`.
 
     Args:
         probe: Evaluates the function at an array of the shape of `start`.
@@ -113,16 +113,6 @@ def _midpoint(low: jax.Array, high: jax.Array) -> jax.Array:
     middle = jnp.minimum(middle, jnp.maximum(near, 1.0) * _LONGEST_STRIDE)
     middle = jnp.where(near == 0, tiny(low), middle)
     return jnp.where((low < 0) & (high > 0), 0.0, jnp.where(negative, -middle, middle))
-
-
-def implicit_root(residual: Callable[[jax.Array], jax.Array], root: jax.Array) -> jax.Array:
-    """Gives a known `root` its derivatives, of every order, in what `residual` closes over."""
-
-    def invert(linear: Callable[[jax.Array], jax.Array], y: jax.Array) -> jax.Array:
-        slope = linear(jnp.ones_like(y))
-        return y / jnp.where(slope == 0, 1.0, slope)
-
-    return lax.custom_root(residual, lax.stop_gradient(root), lambda _, known: known, invert)
 
 
 def only_if(needed: jax.Array, repair: Callable[[T], T], value: T) -> T:

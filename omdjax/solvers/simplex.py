@@ -9,6 +9,7 @@ from jax import lax
 from omdjax.solvers.box import Problem, Solution, respond
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.floats import clamp, divide_or_zero, largest, total
+from omdjax.solvers.implicit import implicit
 from omdjax.solvers.multiplier import Answer, find_multiplier, floor_of
 from omdjax.solvers.roots import Probe, find_root
 
@@ -18,7 +19,7 @@ def on_simplex(problem: Problem, mass: jax.Array) -> Solution:
     pivot = lax.stop_gradient(_pivot(*lax.stop_gradient((problem, mass))))
     theta = problem.theta - problem.weigh(pivot)
     problem = problem._replace(theta=theta, shift=problem.shift + pivot)
-    x, multiplier, miss = _maximize(problem, mass)
+    x, multiplier, miss = implicit(find_multiplier, _tangent, problem, mass)
     failure = flag(~(lax.stop_gradient(miss) <= 1), Failure.NO_SOLUTION)
     lower, upper = problem.dual_bounds
     if problem.rates is not None:
@@ -66,19 +67,12 @@ def _pivot(problem: Problem, mass: jax.Array) -> jax.Array:
     return jnp.where(jnp.isfinite(pivot), pivot, 0.0)
 
 
-@jax.custom_jvp
-def _maximize(problem: Problem, mass: jax.Array) -> Answer:
-    return find_multiplier(problem, mass)
-
-
-@_maximize.defjvp
-def _maximize_jvp(primals: Any, tangents: Any) -> Any:
-    (problem, mass), (change, mass_change) = primals, tangents
-    x, multiplier, miss = _maximize(problem, mass)
+def _tangent(inputs: Any, changes: Any, answer: Answer) -> Answer:
+    (problem, _), (change, mass_change), (x, multiplier, miss) = inputs, changes, answer
     if problem.rates is not None:
         change = change._replace(theta=change.theta + multiplier * change.rates)
     sensitivity, move = respond(problem, change, problem.theta + problem.weigh(multiplier), x)
     sensitivity = problem.weigh(sensitivity)
     excess = jnp.sum(move, axis=-1, keepdims=True) - mass_change
     shift = divide_or_zero(-excess, total(sensitivity))
-    return (x, multiplier, miss), (move + sensitivity * shift, shift, jnp.zeros_like(miss))
+    return move + sensitivity * shift, shift, jnp.zeros_like(miss)

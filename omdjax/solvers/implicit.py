@@ -1,0 +1,67 @@
+"""Derivatives for an answer that a search has found, of every order."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+T = TypeVar("T")
+
+
+def implicit(search: Callable[..., T], tangent: Callable[..., T], *inputs: Any) -> T:
+    """`search(*inputs)`, whose derivative is `tangent(inputs, their changes, the answer)`."""
+    return _attach(tangent, inputs, search(*lax.stop_gradient(inputs)))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _attach(tangent: Callable[..., T], inputs: Any, answer: T) -> T:
+    return answer
+
+
+@_attach.defjvp
+def _attach_jvp(tangent: Callable[..., Any], primals: Any, tangents: Any) -> Any:
+    inputs, answer = primals
+    answer = _sheltered(functools.partial(_attach, tangent, inputs), answer)
+    return answer, tangent(inputs, tangents[0], answer)
+
+
+def implicit_root(
+    residual: Callable[[jax.Array], jax.Array], root: jax.Array, invert: Any = None
+) -> jax.Array:
+    """Gives a known `root` its derivatives in what `residual` closes over.
+
+    `invert(linear, y)` solves the linearised residual for y. By default each entry stands alone.
+    """
+    invert = invert or _divide_by_slope
+
+    def again(residual: Any, known: jax.Array) -> jax.Array:
+        return _sheltered(lambda x: lax.custom_root(residual, x, lambda _, x: x, invert), known)
+
+    return lax.custom_root(residual, lax.stop_gradient(root), again, invert)
+
+
+def _divide_by_slope(linear: Callable[[jax.Array], jax.Array], y: jax.Array) -> jax.Array:
+    slope = linear(jnp.ones_like(y))
+    return y / jnp.where(slope == 0, 1.0, slope)
+
+
+def _sheltered(identity: Callable[[T], T], answer: T) -> T:
+    """Calls `identity`, and keeps its derivative rule for the next order.
+
+    When JAX 0.10 and 0.11 linearise a `scan`, they drop the rules in its body, but leave a
+    conditional whole if its test depends on the carry. XLA removes this one.
+    """
+    return lax.cond(_true(lax.stop_gradient(answer)), identity, lambda same: same, answer)
+
+
+@jax.custom_batching.custom_vmap
+def _true(_: Any) -> jax.Array:
+    return jnp.array(True)
+
+
+@_true.def_vmap
+def _true_for_all(size: int, is_batched: Any, value: Any) -> tuple[jax.Array, bool]:
+    return _true(value), False  # A batched test would turn the conditional into a select.
