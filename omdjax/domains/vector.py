@@ -139,7 +139,7 @@ class Simplex(Domain):
     def level(self, loss: jax.Array, within: Any = 0.0) -> jax.Array:
         """The loss of the last coordinate to get weight when the cheapest are filled first."""
         if not self.is_capped:
-            return -floats.largest(-loss)
+            return floats.least(loss)
         floor = self.floor + jnp.zeros_like(loss)
         arguments = jax.lax.stop_gradient(
             (-loss, self.cap - floor, self.total - floats.total(floor))

@@ -5,10 +5,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from omdjax.potentials import tracing
 from omdjax.potentials.formula import Formula, translate
 from omdjax.potentials.tracing import Trace
+from omdjax.solvers import floats
+from omdjax.solvers.arguments import is_concrete
 
 Function = Callable[[Sequence[Any], jax.Array], jax.Array]  # Of the captured values and a point.
 
@@ -83,13 +86,19 @@ def _walk(trace: Trace, captured: Sequence[Any], x: Any, at_sum: Callable[..., A
         if not any(isinstance(value, _OfX) for value in inputs):
             return tracing.bind(eqn, inputs)
         arrays = [value.array if isinstance(value, _OfX) else value for value in inputs]
-        outputs = [None] * len(eqn.outvars) if x is None else tracing.bind(eqn, arrays)
+        outputs = [None] * len(eqn.outvars) if x is None else _evaluate(eqn, arrays)
         is_sum = eqn.primitive.name in ("reduce_sum", "dot_general")
         if pending and is_sum and eqn.outvars[0].aval.shape == ():
             return [pending.pop()(outputs[0], eqn.outvars[0].aval.dtype)]
         return [_OfX(output) for output in outputs]
 
     return tracing.interpret(trace.jaxpr, [*trace.constants(captured), _OfX(x)], apply)[0]
+
+
+def _evaluate(eqn: Any, arrays: list[Any]) -> Sequence[Any]:
+    if eqn.primitive.name == "pow" and is_concrete(arrays[1]) and np.ndim(arrays[1]) == 0:
+        return [floats.power(arrays[0], float(arrays[1]))]  # Many times quicker than `pow`.
+    return tracing.bind(eqn, arrays)
 
 
 def _first_sum(trace: Trace, captured: Sequence[Any], x: jax.Array) -> jax.Array:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from omdjax.environments.base import Environment, Losses, dense
 from omdjax.simulation.learner import ROUNDING, Learner
 from omdjax.simulation.result import NOT_FINITE, OUT_OF_RANGE
+from omdjax.solvers import floats
 from omdjax.solvers.compensated import Sum
 from omdjax.solvers.records import pytree
 
@@ -136,7 +137,7 @@ class Match:
         # Regret is a small difference of large sums. Dropping the common part keeps them small.
         if not self.learner.shift_invariant:
             return losses
-        return dense(losses) - jnp.min(dense(losses))
+        return dense(losses) - floats.least(dense(losses))
 
     def _fault(self, seen: jax.Array, cost: jax.Array) -> jax.Array:
         if seen.ndim:  # The optimizer reports a gradient that is not finite.

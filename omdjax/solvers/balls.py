@@ -25,15 +25,25 @@ def on_l1_ball(problem: Problem, radius: jax.Array) -> Solution:
     symmetric = isinstance(curve, Family) and (
         curve.support[0] >= 0 or (curve.is_odd and curve.support[0] == -curve.support[1])
     )
+    floor = None if isinstance(curve, Family) and curve.is_barrier else lift(0.0, radius)
     folded = problem._replace(
         curve=curve if symmetric else Reflected(curve, sign),
         theta=sign * problem.theta,
         guess=jnp.abs(problem.guess),
-    ).within((lift(0.0, radius), None))
+    ).within((floor, None))
     face = on_simplex(folded, jnp.where(binds, radius, length))
     dual = sign * (face.dual + face.offset)
     solution = Solution.unshifted(sign * face.point, dual, face.failure, face.held)
     return jax.tree.map(lambda bound, slack: jnp.where(binds, bound, slack), solution, free)
+
+
+def _stiffened_guess(problem: Problem, stiffness: jax.Array) -> jax.Array:
+    """The guess, moved to where the larger of two odd terms gives from half to all of theta."""
+    curve, sign, size = problem.curve, jnp.sign(problem.theta), jnp.abs(problem.theta)
+    if not (isinstance(curve, Family) and curve.is_odd):
+        return problem.guess
+    least, most = (jnp.fmin(curve.backward(part), part / stiffness) for part in (size / 2, size))
+    return sign * clamp(sign * problem.guess, least, most)
 
 
 def on_l2_ball(problem: Problem, radius: jax.Array) -> Solution:
@@ -54,7 +64,9 @@ def on_l2_ball(problem: Problem, radius: jax.Array) -> Solution:
         if is_linear:  # Dividing theta keeps the closed form.
             slope = curve.forward(jnp.ones_like(multiplier))
             return problem._replace(theta=problem.theta * floats.divide(slope, slope + stiffness))
-        return problem._replace(curve=Stiffened(problem.curve, stiffness)).within((None, None))
+        guess = _stiffened_guess(*lax.stop_gradient((problem, stiffness)))
+        stiffened = Stiffened(problem.curve, stiffness)
+        return problem._replace(curve=stiffened, guess=guess).within((None, None))
 
     def shortfall(problem: Problem, radius: jax.Array, multiplier: jax.Array) -> jax.Array:
         """Nearly linear in the multiplier."""

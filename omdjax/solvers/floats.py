@@ -11,6 +11,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 _SHORT = 32
+_FEW = 4096  # On fewer entries, XLA's CPU maximum is not vectorised, and a comparison is quicker.
 
 
 def eps(x: Any) -> float:
@@ -66,12 +67,20 @@ def total(x: jax.Array) -> jax.Array:
     return totals(x)[0]
 
 
-def largest(x: jax.Array) -> jax.Array:
-    """The largest entry of each point, as a constant. XLA may skip a NaN here, but not in sums."""
-    x = lax.stop_gradient(x)
-    if _is_short(x):
-        return _reduce_short(lax.max, -np.inf, x)[0]
-    return jnp.max(x, axis=-1, keepdims=True)
+def _extreme(plain: Any, beats: Any, identity: float) -> Callable[[jax.Array], jax.Array]:
+    @jax.custom_batching.custom_vmap
+    def reduce(x: jax.Array) -> jax.Array:
+        if _is_short(x) or (x.ndim > 0 and x.size < _FEW):
+            return _reduce_short(lambda a, b: lax.select(beats(a, b), a, b), identity, x)[0]
+        return plain(x, axis=-1, keepdims=True)
+
+    reduce.def_vmap(lambda size, is_batched, x: (reduce(x), True))  # To see the whole size.
+    return jax.jit(lambda x: reduce(lax.stop_gradient(x)), inline=True)
+
+
+# The extreme entries of each point, as constants. They may skip a NaN, which sums never do.
+largest = _extreme(jnp.max, lax.gt, -np.inf)
+least = _extreme(jnp.min, lax.lt, np.inf)
 
 
 def all_finite(x: jax.Array) -> jax.Array:

@@ -17,6 +17,7 @@ from omdjax.solvers.roots import Probe, find_root, only_if
 _QUICK_STEPS = 16
 
 Answer = tuple[jax.Array, jax.Array, jax.Array]
+Bracket = tuple[jax.Array, jax.Array]
 
 
 def find_multiplier(problem: Problem, mass: jax.Array) -> Answer:
@@ -108,17 +109,39 @@ def _probe(problem: Problem, mass: jax.Array, guess: jax.Array) -> Callable[[jax
 
 
 def _newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Answer:
-    """Steps the multiplier of a closed form: quick, but with no safeguard."""
+    """Steps the multiplier of a closed form: quick, but it may not settle."""
     probe = _probe(problem, mass, problem.guess)
 
     def improve(carry: Any) -> Any:
-        count, shift, was_settled = carry
-        _, proposal, settled = probe(shift)
-        return count + 1, jnp.where(was_settled, shift, proposal), was_settled | settled
+        count, shift, bracket, was_settled = carry
+        residual, proposal, settled = probe(shift)
+        if bracket is not None:
+            bracket, proposal = _narrow(bracket, shift, residual, proposal)
+            proposal = jnp.where(settled, shift, proposal)
+        return count + 1, jnp.where(was_settled, shift, proposal), bracket, was_settled | settled
 
-    first = jnp.int32(0), start, jnp.zeros_like(start, bool)
-    _, shift, settled = lax.while_loop(_is_unfinished, improve, first)
+    # Without a cap the sum is convex in the multiplier, so Newton's steps need no bracket.
+    bracket = None if problem.upper is None else _bracket(problem, mass)
+    start = start if bracket is None else clamp(start, *bracket)
+    first = jnp.int32(0), start, bracket, jnp.zeros_like(start, bool)
+    _, shift, _, settled = lax.while_loop(_is_unfinished, improve, first)
     return problem.point(problem.theta + problem.weigh(shift), problem.guess), shift, settled
+
+
+def _bracket(problem: Problem, mass: jax.Array) -> Bracket:
+    """Where equal weights are allowed, the answer has some above them and some below."""
+    even = clamp(mass / problem.theta.shape[-1], problem.lower, problem.upper)
+    gaps = problem.curve.forward(even) - problem.theta
+    gaps = gaps if problem.rates is None else gaps / problem.rates
+    return floats.least(gaps), largest(gaps)
+
+
+def _narrow(
+    bracket: Bracket, shift: jax.Array, residual: jax.Array, proposal: jax.Array
+) -> tuple[Bracket, jax.Array]:
+    """The bracket after a trial of `shift`, and its middle in place of a proposal outside it."""
+    low, high = jnp.where(residual > 0, bracket[0], shift), jnp.where(residual > 0, shift, bracket[1])
+    return (low, high), jnp.where((low < proposal) & (proposal < high), proposal, (low + high) / 2)
 
 
 def _is_unfinished(carry: Any) -> jax.Array:

@@ -36,7 +36,9 @@ def diagonal_matrix(values: jax.Array, like: jax.Array) -> jax.Array:
 
 
 def diagonal(matrix: jax.Array) -> jax.Array:
-    return jnp.diagonal(matrix, axis1=-2, axis2=-1).real
+    """Of square matrices. A slice fuses with its neighbours, and `jnp.diagonal` does not."""
+    order = matrix.shape[-1]
+    return matrix.reshape(*matrix.shape[:-2], order * order)[..., :: order + 1].real
 
 
 def compose(left: jax.Array, values: jax.Array, right: jax.Array) -> jax.Array:

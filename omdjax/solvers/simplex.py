@@ -33,22 +33,23 @@ def on_simplex(problem: Problem, mass: jax.Array) -> Solution:
 def marginal(score: jax.Array, room: jax.Array, spare: jax.Array, within: Any) -> jax.Array:
     """The score at which `spare` runs out, if the highest scores take their `room` first.
 
-    If it is `within` this much of the highest score, that one is returned with no search.
+    If it is `within` this much of the highest score, or else of 0, that is returned with no search.
     """
 
+    def runs_out(among: jax.Array) -> jax.Array:
+        return total(jnp.where(among, room, 0.0)) > spare
+
     def probe(level: jax.Array) -> Probe:
-        above = score > level
-        full = total(jnp.where(above, room, 0.0)) > spare
+        full = runs_out(score > level)
         # Stepping from score to score ends early when few coordinates fill up.
         below = largest(jnp.where(score < level, score, -jnp.inf))
-        found = ~full & (total(jnp.where(score >= level, room, 0.0)) > spare)
-        found |= ~full & (below == -jnp.inf)
+        found = ~full & (runs_out(score >= level) | (below == -jnp.inf))
         return Probe(jnp.where(full, -1.0, 1.0), jnp.where(found, level, below), found)
 
-    start = largest(jnp.where(score < jnp.inf, score, -jnp.inf))
-    root = find_root(
-        probe, start, skip=total(jnp.where(score >= start - within, room, 0.0)) > spare
-    )
+    top = largest(jnp.where(score < jnp.inf, score, -jnp.inf))
+    near_top = runs_out(score >= top - within)
+    near_zero = runs_out(score >= -within) & ~runs_out(score > within)
+    root = find_root(probe, jnp.where(near_zero & ~near_top, 0.0, top), skip=near_top | near_zero)
     return jnp.where(root.settled, root.value, root.high)
 
 
