@@ -76,7 +76,9 @@ def vector_rows():
             is_closed = method == "closed form" or (name, place) == ("Euclidean", "l2 ball")
             start, goal = partial(weights, BATCH), None if is_closed else 2
             work = f"{name}, {place}"
-            yield step_row(work, regularizer, domain, start, method, step or step_on(solve), goal=goal)
+            yield step_row(
+                work, regularizer, domain, start, method, step or step_on(solve), goal=goal
+            )
 
 
 def matrix_rows():
@@ -93,14 +95,18 @@ def matrix_rows():
         for place, (domain, solve) in cones.items():
             step = textbook.spectral(mirror.forward, partial(solve, mirror))
             start = partial(density, MATRICES)
-            yield step_row(f"{name}, {place}", regularizer, domain, start, "two `eigh`", step, goal=2)
+            yield step_row(
+                f"{name}, {place}", regularizer, domain, start, "two `eigh`", step, goal=2
+            )
 
     regularizer, mirror = omd.singular(omd.hypentropy(0.1)), derived.hypentropy(0.1)
     for place, domain, solve in [
         ("no domain", None, derived.no_domain),
         ("nuclear ball", omd.nuclear_ball(1.0), partial(derived.l1_ball, radius=1.0)),
     ]:
-        step = textbook.spectral(mirror.forward, partial(solve, mirror), textbook.on_singular_values)
+        step = textbook.spectral(
+            mirror.forward, partial(solve, mirror), textbook.on_singular_values
+        )
         work, start = f"Spectral hypentropy, {place}", partial(small, RECTANGLE)
         yield step_row(work, regularizer, domain, start, "two `svd`", step, goal=2)
 

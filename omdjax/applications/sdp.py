@@ -13,6 +13,7 @@ from omdjax.environments.arguments import as_count, as_losses, known
 from omdjax.optimizers import hedge, matrix_multiplicative_weights
 from omdjax.solvers.compensated import Sum
 from omdjax.solvers.floats import matmul
+from omdjax.solvers.perturbation import hermitian
 
 # The stopping test costs a decomposition of its own, so it is not made every round.
 _ROUNDS_PER_TEST = 8
@@ -110,7 +111,7 @@ def _homogeneous(constraints: Any, bounds: ArrayLike) -> jax.Array:
     if sides.shape not in ((), (count,)):
         raise ValueError(f"`bounds` has {len(sides)} entries, for {count} constraints.")
     identity = jnp.eye(rows, dtype=matrices.dtype)[None]
-    return matrices / 2 + matrices.conj().mT / 2 - sides.reshape(-1, 1, 1) * identity
+    return hermitian(matrices) - sides.reshape(-1, 1, 1) * identity
 
 
 def _check_margin(margin: ArrayLike, matrices: jax.Array) -> None:

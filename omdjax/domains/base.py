@@ -45,7 +45,11 @@ class Domain:
         raise NotImplementedError
 
     def astype(self, dtype: Any) -> Self:
-        return jax.tree.map(lambda bound: jnp.asarray(bound, jnp.finfo(dtype).dtype), self)
+        def convert(leaf: Any) -> jax.Array:
+            is_index = jnp.issubdtype(jnp.result_type(leaf), jnp.integer)
+            return jnp.asarray(leaf, None if is_index else jnp.finfo(dtype).dtype)
+
+        return jax.tree.map(convert, self)
 
     def check(self, size: int, lower: float, upper: float) -> None:
         """Raises if the concrete domain has no point of length `size` within these bounds."""

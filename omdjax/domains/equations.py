@@ -2,17 +2,19 @@
 
 import dataclasses
 import functools
+import pickle
 from typing import Any, Self
 
 import jax
 import numpy as np
+import scipy.sparse
 
 from omdjax.domains.base import Domain, empty
 from omdjax.domains.layout import Axis, Layout, as_axis
 from omdjax.solvers.affine import on_affine
-from omdjax.solvers.arguments import checked, is_concrete
+from omdjax.solvers.arguments import as_array, checked, is_concrete
 from omdjax.solvers.box import Problem, Solution
-from omdjax.solvers.floats import matmul
+from omdjax.solvers.equations import Dense, Matrix, compressed
 from omdjax.solvers.records import pytree, static
 
 _ROUNDING = 1e-5  # Redundant rows may disagree by this much, as sums of float32 data do.
@@ -20,7 +22,7 @@ _ROUNDING = 1e-5  # Redundant rows may disagree by this much, as sums of float32
 
 @pytree
 class Affine(Domain):
-    matrix: Any
+    matrix: Matrix
     target: Any
     axis: Axis = static(default=-1)
 
@@ -35,27 +37,30 @@ class Affine(Domain):
                 f" {layout.size}. Give A a column for each coordinate, or set axis=."
             )
         padding = (1,) * (len(layout.batch_shape) + 1 - self.target.ndim)
-        return dataclasses.replace(self, target=self.target.reshape(padding + self.target.shape))
+        target, matrix = self.target.reshape(padding + self.target.shape), self.matrix
+        if isinstance(matrix, Dense) and is_concrete(matrix):
+            matrix = compressed(np.asarray(matrix.entries))
+        return dataclasses.replace(self, matrix=matrix, target=target)
 
     def check(self, size: int, lower: float, upper: float) -> None:
-        bounded = np.isfinite([lower, upper]).any() and self.target.size == len(self.matrix)
-        data = (np.asarray(array, np.float64).tobytes() for array in (self.matrix, self.target))
-        if bounded and _is_infeasible(*data, lower, upper):
+        bounded = np.isfinite([lower, upper]).any() and self.target.size == self.matrix.shape[0]
+        if bounded and _is_infeasible(pickle.dumps((self.matrix, self.target)), lower, upper):
             raise empty("affine(A, b) is infeasible within the support", lower, upper)
 
     def maximize(self, problem: Problem) -> Solution:
         return on_affine(problem.within(self.bounds()), self.matrix, self.target)
 
     def equations(self, x: jax.Array) -> jax.Array:
-        return matmul(x, self.matrix.T) - self.target
+        return self.matrix.times(x) - self.target
 
 
 @functools.lru_cache(maxsize=4)
-def _is_infeasible(matrix: bytes, target: bytes, lower: float, upper: float) -> bool:
+def _is_infeasible(equations: bytes, lower: float, upper: float) -> bool:
+    """The equations come pickled, so that they can be the cache's key."""
     from scipy.optimize import linprog  # Slow to import, and only needed here.
 
-    b = np.frombuffer(target)
-    a = np.frombuffer(matrix).reshape(len(b), -1)
+    matrix, target = pickle.loads(equations)
+    a, b = matrix.to_scipy(), np.asarray(target, np.float64).ravel()
     options = {"time_limit": 1.0}  # A larger problem reports its failure from the step.
     result = linprog(np.zeros(a.shape[1]), A_eq=a, b_eq=b, bounds=(lower, upper), options=options)
     return result.status == 2
@@ -67,7 +72,7 @@ def affine(A: Any, b: Any, *, axis: Axis = -1) -> Domain:
     With entropy this gives transport polytopes and occupancy measures. Rows may be redundant.
 
     Args:
-        A: A dense or SciPy sparse matrix, [m, n].
+        A: A dense or SciPy sparse matrix, [m, n]. Steps skip its zeros if it has many.
         b: The right-hand side, [m], or [..., m] with one for each point.
         axis: The axes of a leaf that form one point, flattened in row-major order.
 
@@ -77,10 +82,14 @@ def affine(A: Any, b: Any, *, axis: Axis = -1) -> Domain:
         >>> print(omd.euclidean().project([0.0, 0.0, 0.0], pairs).round(3))
         [0.25 0.5  0.25]
     """
-    matrix, target = (
-        checked(name, value, lambda v: abs(v) < np.inf, "finite")
-        for name, value in (("A", A), ("b", b))
-    )
+    target = _finite("b", b)
+    if is_sparse := scipy.sparse.issparse(A):
+        matrix = scipy.sparse.csr_array(A, copy=True)
+        matrix.data = _finite("A", matrix.data)
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+    else:
+        matrix = _finite("A", A)
     matrix = matrix.reshape(1, -1) if matrix.ndim == 1 else matrix
     target = target.reshape(1) if target.ndim == 0 else target
     if matrix.ndim != 2 or target.shape[-1] != matrix.shape[0]:
@@ -90,15 +99,18 @@ def affine(A: Any, b: Any, *, axis: Axis = -1) -> Domain:
         )
     if is_concrete((matrix, target)):
         target = _consistent(matrix, target)
-    return Affine(matrix, target, as_axis(axis))
+    return Affine(compressed(matrix) if is_sparse else Dense(matrix), target, as_axis(axis))
 
 
-def _consistent(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
+def _finite(name: str, value: Any) -> Any:
+    return checked(name, value, lambda v: abs(v) < np.inf, "finite")
+
+
+def _consistent(matrix: Any, target: np.ndarray) -> np.ndarray:
     """`target` without the rounding by which redundant rows disagree."""
-    lengths = np.linalg.norm(matrix, axis=1)
-    lengths = np.where(lengths == 0, 1.0, lengths)
-    rows = matrix / lengths[:, None]
-    values, vectors = np.linalg.eigh(rows @ rows.T)
+    gram = as_array(matrix @ matrix.T)
+    lengths = np.where(gram.diagonal() == 0, 1.0, gram.diagonal() ** 0.5)
+    values, vectors = np.linalg.eigh(gram / np.outer(lengths, lengths))
     redundant = vectors[:, values <= 1e-13 * values[-1]]
     excess = (target / lengths) @ redundant @ redundant.T
     if np.any(np.abs(excess) > _ROUNDING * np.abs(target / lengths).max(-1, keepdims=True)):

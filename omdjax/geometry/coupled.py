@@ -16,6 +16,7 @@ from omdjax.solvers.box import Solution
 from omdjax.solvers.curves import Bounds, fill
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.floats import just_inside, lift
+from omdjax.solvers.perturbation import hermitian
 from omdjax.solvers.records import pytree, static
 from omdjax.solvers.regions import Bounded, Cone, Region, least_weight
 
@@ -50,8 +51,7 @@ class Coupled(Geometry):
     def admit(self, grad: jax.Array) -> jax.Array:
         if not self.order:
             return grad
-        matrix = grad.reshape(*grad.shape[:-1], self.order, self.order)
-        return (matrix / 2 + matrix.mT / 2).reshape(grad.shape)
+        return hermitian(grad.reshape(*grad.shape[:-1], self.order, self.order)).reshape(grad.shape)
 
     def value(self, x: jax.Array) -> jax.Array:
         near, far = self._nudge(x), self._nudge(x, 16)
@@ -112,14 +112,15 @@ class Coupled(Geometry):
         self, theta: jax.Array, offset: jax.Array, guess: jax.Array, rates: jax.Array | None = None
     ) -> Solution:
         batch = theta.shape[:-1]
-        shared = self.domain.matrix if isinstance(self.domain, Affine) else None
+        matrix = self.domain.matrix if isinstance(self.domain, Affine) else None
+        shared = set(map(id, jax.tree.leaves(matrix)))
 
         def flatten(array: jax.Array) -> jax.Array:
             rows = jnp.broadcast_to(array, batch + array.shape[-1:])
             return rows.reshape(math.prod(batch), array.shape[-1])
 
-        bounds = jax.tree.map(lambda b: b if b is shared else flatten(b), self.domain)
-        axes = jax.tree.map(lambda b: None if b is shared else 0, bounds)
+        bounds = jax.tree.map(lambda b: b if id(b) in shared else flatten(b), self.domain)
+        axes = jax.tree.map(lambda b: None if id(b) in shared else 0, bounds)
         if batch:
             found = jax.vmap(self._solve_one, (axes, 0, 0))(
                 bounds, flatten(theta + offset), flatten(guess)

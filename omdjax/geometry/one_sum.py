@@ -15,8 +15,8 @@ from omdjax.solvers.box import Solution
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.families import SignedPower
 from omdjax.solvers.floats import divide, eps, largest, lift, total
-from omdjax.solvers.records import pytree
 from omdjax.solvers.implicit import implicit_root
+from omdjax.solvers.records import pytree
 from omdjax.solvers.roots import Probe, find_root, only_if
 
 

@@ -10,9 +10,8 @@ from omdjax.domains import Simplex
 from omdjax.geometry.spectrum import OnSpectrum
 from omdjax.solvers import floats
 from omdjax.solvers.box import Solution
-from omdjax.solvers.exponential import normalized_exponential
 from omdjax.solvers.failure import Failure, flag
-from omdjax.solvers.families import Logarithm
+from omdjax.solvers.families import Logarithm, Power
 from omdjax.solvers.floats import eps, lift, matmul
 from omdjax.solvers.perturbation import (
     adjoint,
@@ -25,10 +24,11 @@ from omdjax.solvers.perturbation import (
     scaled,
     untangle,
 )
+from omdjax.solvers.products import normalized_exponential, shifted_inverse
 from omdjax.solvers.records import pytree
 from omdjax.solvers.roots import only_if
 
-_PRODUCTS_WIN = 8  # From this order on, products exponentiate quicker than a decomposition.
+_PRODUCTS_WIN = 8  # From this order on, products are quicker than a decomposition.
 
 
 @pytree
@@ -87,17 +87,11 @@ class Spectral(OnSpectrum):
         return _rotate(matmul(vectors, rotation), self.dual_series(values, moved, coupling))
 
     def decomposed_solve(self, theta: jax.Array, offset: jax.Array, guess: jax.Array) -> Solution:
-        curve, domain = self.vector.curve, self.vector.domain
-        suits_products = self.is_transparent and theta.shape[-1] >= _PRODUCTS_WIN
-        if not (suits_products and isinstance(curve, Logarithm) and isinstance(domain, Simplex)):
+        if (by_products := self._solve_by_products(theta, offset, guess)) is None:
             return self._solve_by_eigh(theta, offset, guess)
-        density, log_trace, accurate = normalized_exponential(
-            scaled(theta, 1 / lift(curve.scale, theta))
-        )
-        shift = curve.forward(domain.total[..., None]) - curve.scale * log_trace
-        bias = jnp.full_like(shift, self.bias)
+        point, shift, accurate = by_products
+        dual, bias = self.shift(theta, shift), jnp.full_like(shift, self.bias)
         failure = flag(~jnp.isfinite(shift), Failure.NO_SOLUTION)
-        point, dual = scaled(density, domain.total[..., None]), self.shift(theta, shift)
 
         def decompose(quick: Any) -> Any:
             exact = self._solve_by_eigh(theta, offset, guess)[:5]
@@ -105,6 +99,22 @@ class Spectral(OnSpectrum):
 
         found = only_if(~jnp.all(accurate), decompose, (point, dual, bias, bias + shift, failure))
         return Solution(*found, failure < 0)
+
+    def _solve_by_products(self, theta: jax.Array, offset: jax.Array, guess: jax.Array) -> Any:
+        """The point, the dual's shift, and where both are accurate. None for most potentials."""
+        curve, domain = self.vector.curve, self.vector.domain
+        if not self.is_transparent or theta.shape[-1] < _PRODUCTS_WIN:
+            return None
+        trace = domain.total[..., None] if isinstance(domain, Simplex) else None
+        if isinstance(curve, Logarithm) and trace is not None:
+            unit = scaled(theta, 1 / lift(curve.scale, theta))
+            density, log_trace, accurate = normalized_exponential(unit)
+            return scaled(density, trace), curve.forward(trace) - curve.scale * log_trace, accurate
+        if isinstance(curve, Power) and curve.exponent == -1:
+            unit, shift = scaled(theta, 1 / lift(curve.scale, theta)), offset - self.bias
+            point, shift, accurate = shifted_inverse(unit, guess, shift / curve.scale, trace)
+            return point, curve.scale * shift, accurate
+        return None
 
     def _solve_by_eigh(self, theta: jax.Array, offset: jax.Array, guess: jax.Array) -> Solution:
         # The adjoint is the same matrix, already in the order that LAPACK reads.

@@ -1,47 +1,22 @@
 """The separable problem under linear equations: damped Newton on their multipliers."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.linalg import cho_solve
 
 from omdjax.solvers import floats
 from omdjax.solvers.box import Problem, Solution, respond
+from omdjax.solvers.equations import Matrix, gram_solver
 from omdjax.solvers.failure import Failure, flag
-from omdjax.solvers.floats import clamp, eps, everywhere, matmul, norm, total
+from omdjax.solvers.floats import clamp, eps, everywhere, norm, total
 from omdjax.solvers.implicit import implicit
 
 _MOST_TRIALS = 600
 
 
-def gram_solver(matrix: jax.Array, weights: jax.Array) -> Callable[[jax.Array], jax.Array]:
-    """Solves `matrix @ diag(weights) @ matrix.T @ y = r`, where rows may be redundant."""
-    rows = matrix.shape[-2]
-    wide = floats.lift(matrix, weights[..., None])
-    if rows <= 1:
-        square = total(wide * wide * weights[..., None, :])[..., 0]
-        return lambda right: floats.divide_or_zero(right, square)
-    gram = matmul(wide * weights[..., None, :], wide.mT)
-    diagonal = lax.stop_gradient(jnp.diagonal(gram, axis1=-2, axis2=-1))
-    least = jnp.maximum(eps(gram) ** 4 * floats.largest(diagonal), floats.tiny(gram) ** 0.75)
-    scale = lax.rsqrt(jnp.maximum(diagonal, least))
-    gram = gram * scale[..., None] * scale[..., None, :]
-    ridge = 8 * rows**0.5 * eps(gram) * floats.lift(jnp.eye(rows), gram)
-    factor = jnp.linalg.cholesky(gram + ridge)
-
-    def solve(right: jax.Array) -> jax.Array:
-        right = (right * scale)[..., None]
-        y = cho_solve((factor, True), right)
-        y += cho_solve((factor, True), right - matmul(gram, y))  # Undoes the ridge's bias.
-        return y[..., 0] * scale
-
-    return solve
-
-
-def on_affine(problem: Problem, matrix: jax.Array, target: jax.Array) -> Solution:
+def on_affine(problem: Problem, matrix: Matrix, target: jax.Array) -> Solution:
     """Maximises over the points between the problem's bounds with `matrix @ x == target`."""
     x, dual, _, miss = implicit(_search, _tangent, problem, matrix, target)
     failure = flag(~(lax.stop_gradient(miss) <= 1), Failure.NOT_CONVERGED)
@@ -62,14 +37,14 @@ class _Path(NamedTuple):
     miss: jax.Array
 
 
-def _search(problem: Problem, matrix: jax.Array, target: jax.Array) -> Any:
-    curve = problem.curve
+def _search(problem: Problem, matrix: Matrix, target: jax.Array) -> Any:
+    curve, magnitudes = problem.curve, matrix.map(jnp.abs)
 
     def excess(x: jax.Array) -> jax.Array:
-        return matmul(x, matrix.T) - target
+        return matrix.times(x) - target
 
     def size(x: jax.Array) -> jax.Array:
-        return matmul(jnp.abs(x), jnp.abs(matrix.T)) + jnp.abs(target)
+        return magnitudes.times(jnp.abs(x)) + jnp.abs(target)
 
     def attempt(carry: tuple[jax.Array, _Path]) -> tuple[jax.Array, _Path]:
         count, path = carry
@@ -77,8 +52,8 @@ def _search(problem: Problem, matrix: jax.Array, target: jax.Array) -> Any:
         residual = excess(path.x)
         arrived = everywhere(path.owed == 0)
         solve = gram_solver(matrix, problem.weigh(sensitivity))
-        step = solve(residual + matmul(sensitivity * path.owed, matrix.T))
-        direction = path.owed - problem.weigh(matmul(step, matrix))
+        step = solve(residual + matrix.times(sensitivity * path.owed))
+        direction = path.owed - problem.weigh(matrix.transposed_times(step))
         dual = path.dual + path.stride * direction
         x = problem.point(dual, path.x)
         # Once nothing is owed, the dual objective is concave along the step: do not overshoot.
@@ -120,13 +95,13 @@ def _tangent(inputs: Any, changes: Any, answer: Any) -> Any:
     (problem, matrix, _), (change, matrix_change, target_change) = inputs, changes
     x, dual, multipliers, miss = answer
     _, pull = jax.jvp(
-        lambda problem, matrix: problem.weigh(matmul(multipliers, matrix)),
+        lambda problem, matrix: problem.weigh(matrix.transposed_times(multipliers)),
         (problem, matrix),
         (change, matrix_change),
     )
     change = change._replace(theta=change.theta - pull)
     sensitivity, move = respond(problem, change, dual, x)
-    excess = matmul(move, matrix.T) + matmul(x, matrix_change.T) - target_change
+    excess = jax.jvp(type(matrix).times, (matrix, x), (matrix_change, move))[1] - target_change
     step = gram_solver(matrix, problem.weigh(sensitivity))(excess)
-    push = problem.weigh(matmul(step, matrix))
+    push = problem.weigh(matrix.transposed_times(step))
     return move - sensitivity * push, change.theta - push, step, jnp.zeros_like(miss)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from omdjax.solvers.affine import gram_solver
+from omdjax.solvers.equations import Dense, gram_solver
 from omdjax.solvers.floats import matmul
 from omdjax.solvers.regions import Map
 
@@ -26,7 +26,7 @@ class Tangents(NamedTuple):
     def of(cls, normals: jax.Array, precondition: Map, diagonal: jax.Array | None) -> "Tangents":
         """`diagonal` is the preconditioner's; without it there is at most one normal."""
         if diagonal is not None:
-            return cls(normals, precondition, gram_solver(normals, diagonal))
+            return cls(normals, precondition, gram_solver(Dense(normals), diagonal))
         square = jnp.sum(normals * jax.vmap(precondition)(normals), axis=-1)
         return cls(normals, precondition, lambda right: right / square)
 

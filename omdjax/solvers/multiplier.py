@@ -140,7 +140,10 @@ def _narrow(
     bracket: Bracket, shift: jax.Array, residual: jax.Array, proposal: jax.Array
 ) -> tuple[Bracket, jax.Array]:
     """The bracket after a trial of `shift`, and its middle in place of a proposal outside it."""
-    low, high = jnp.where(residual > 0, bracket[0], shift), jnp.where(residual > 0, shift, bracket[1])
+    low, high = (
+        jnp.where(residual > 0, bracket[0], shift),
+        jnp.where(residual > 0, shift, bracket[1]),
+    )
     return (low, high), jnp.where((low < proposal) & (proposal < high), proposal, (low + high) / 2)
 
 
