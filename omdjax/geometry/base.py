@@ -11,6 +11,7 @@ from omdjax.domains import Domain, Simplex
 from omdjax.solvers import floats
 from omdjax.solvers.box import Solution
 from omdjax.solvers.curves import Bounds
+from omdjax.solvers.implicit import with_derivative_of
 from omdjax.solvers.roots import only_if
 
 
@@ -130,8 +131,8 @@ def limit_value(
 ) -> jax.Array:
     """The potential at `x`. Where that is NaN, its limit along `far`, `near`, if they differ."""
     direct, further = (lax.stop_gradient(potential(point)) for point in (x, far))
-    nudged = potential(floats.with_derivative_of(x, near))
+    nudged = potential(with_derivative_of(x, near))
     value = lax.stop_gradient(nudged)
     diverges = value - further > 1e-4 * (1 + jnp.abs(value))
     value = jnp.where(jnp.isnan(direct), jnp.where(diverges, jnp.inf, value), direct)
-    return floats.with_derivative_of(nudged, value)
+    return with_derivative_of(nudged, value)

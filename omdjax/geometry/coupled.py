@@ -16,6 +16,7 @@ from omdjax.solvers.box import Solution
 from omdjax.solvers.curves import Bounds, fill
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.floats import just_inside, lift
+from omdjax.solvers.implicit import with_derivative_of
 from omdjax.solvers.perturbation import hermitian
 from omdjax.solvers.records import pytree, static
 from omdjax.solvers.regions import Bounded, Cone, Region, least_weight
@@ -61,7 +62,7 @@ class Coupled(Geometry):
         lower, upper = self._edges(x)
         here = lax.stop_gradient(x)
         regular = floats.everywhere(jnp.isfinite(lax.stop_gradient(self)._gradient(here)))
-        near = floats.with_derivative_of(x, jnp.where(regular, here, self._nudge(here)))
+        near = with_derivative_of(x, jnp.where(regular, here, self._nudge(here)))
         gradient = self._gradient(near)
         if self.traits.is_barrier and not self.order:
             gradient = jnp.where(x == lower, -jnp.inf, gradient)

@@ -8,7 +8,8 @@ from jax import lax
 
 from omdjax.geometry.base import Geometry
 from omdjax.solvers import floats
-from omdjax.solvers.floats import clamp, with_derivative_of
+from omdjax.solvers.floats import clamp
+from omdjax.solvers.implicit import with_derivative_of
 
 
 def block(dual: jax.Array, grad: jax.Array) -> tuple[jax.Array, jax.Array]:

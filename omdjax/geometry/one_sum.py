@@ -15,7 +15,7 @@ from omdjax.solvers.box import Solution
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.families import SignedPower
 from omdjax.solvers.floats import divide, eps, largest, lift, total
-from omdjax.solvers.implicit import implicit_root
+from omdjax.solvers.implicit import implicit_root, with_derivative_of
 from omdjax.solvers.records import pytree
 from omdjax.solvers.roots import Probe, find_root, only_if
 
@@ -26,11 +26,9 @@ class OneSum(Coordinatewise):
         parts, captured = self.potential.structure, self.potential.captured
         value = each_point(lambda x: parts.inner(captured, x), x)[..., None]
         # At a zero entry the terms' own derivative may be NaN, so differentiate beside it.
-        nudged = floats.with_derivative_of(
-            x, self.curve.inside(jnp.where(x == 0, floats.tiny(x), x))
-        )
+        nudged = with_derivative_of(x, self.curve.inside(jnp.where(x == 0, floats.tiny(x), x)))
         beside = each_point(lambda x: parts.inner(captured, x), nudged)[..., None]
-        return floats.with_derivative_of(
+        return with_derivative_of(
             beside, lax.stop_gradient(jnp.where(jnp.isnan(value), beside, value))
         )
 

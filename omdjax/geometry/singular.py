@@ -15,6 +15,7 @@ from omdjax.geometry.spectrum import OnSpectrum
 from omdjax.solvers import floats
 from omdjax.solvers.box import Solution
 from omdjax.solvers.floats import eps, matmul
+from omdjax.solvers.implicit import with_derivative_of
 from omdjax.solvers.perturbation import (
     adjoint,
     along,
@@ -106,7 +107,7 @@ class Singular(OnSpectrum):
 
     def spectrum(self, x: jax.Array) -> jax.Array:
         left, values, right = _svd(lax.stop_gradient(x))
-        return floats.with_derivative_of(along(x, left, right), values)
+        return with_derivative_of(along(x, left, right), values)
 
     def decomposed_dual(self, x: jax.Array) -> jax.Array:
         left, values, right = _svd(x)

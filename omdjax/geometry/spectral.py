@@ -13,6 +13,7 @@ from omdjax.solvers.box import Solution
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.families import Logarithm, Power
 from omdjax.solvers.floats import eps, lift, matmul
+from omdjax.solvers.implicit import with_derivative_of
 from omdjax.solvers.perturbation import (
     adjoint,
     along,
@@ -71,7 +72,7 @@ class Spectral(OnSpectrum):
 
     def spectrum(self, x: jax.Array) -> jax.Array:
         values, vectors = self._eigh(x)
-        return floats.with_derivative_of(along(x, vectors, vectors), values)
+        return with_derivative_of(along(x, vectors, vectors), values)
 
     def decomposed_dual(self, x: jax.Array) -> jax.Array:
         values, vectors = self._eigh(x)

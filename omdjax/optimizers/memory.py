@@ -18,6 +18,7 @@ from omdjax.optimizers.rule import Rule
 from omdjax.optimizers.state import MirrorState
 from omdjax.solvers import floats
 from omdjax.solvers.failure import Failure, flag
+from omdjax.solvers.implicit import with_derivative_of
 from omdjax.solvers.roots import only_if
 
 
@@ -100,15 +101,16 @@ def _follow_jvp(stored: Any, primals: Any, tangents: Any) -> Any:
         _, _, geometry, state, params, _ = arguments
         is_edited, resume = _inspect(stored, *arguments)
         # An edit too small to see still has a derivative.
-        edit = floats.with_derivative_of(params - state.point, jnp.zeros_like(params))
+        edit = with_derivative_of(params - state.point, jnp.zeros_like(params))
         gradient = geometry.shift(last_theta(geometry, state), state.offset)
         change = geometry.hessian_product(state.point + edit / 2, gradient, edit)
-        state = state._replace(dual=floats.with_derivative_of(state.dual + change, state.dual))
+        state = state._replace(dual=with_derivative_of(state.dual + change, state.dual))
         return _around(
             state, lambda rest: lax.cond(is_edited, lambda: resume(rest[0]), lambda: rest)
         )
 
-    return jax.jvp(differentiable, primals, tangents)
+    # Recomputing this costs less than storing it for every step of a trajectory.
+    return jax.jvp(jax.checkpoint(differentiable, prevent_cse=False), primals, tangents)
 
 
 def _around(state: MirrorState, change: Any) -> tuple[MirrorState, jax.Array]:

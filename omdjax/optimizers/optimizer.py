@@ -24,6 +24,8 @@ from omdjax.solvers.failure import Failure
 # Leaves of one shape up to this size step together, which compiles and runs quicker.
 _SMALL_LEAF = 2**14
 
+_increment = jax.jit(optax.safe_increment)
+
 
 class Optimizer(optax.GradientTransformationExtraArgs):
     """An optax transformation that also knows its geometry, and can return the new point.
@@ -161,7 +163,7 @@ class Engine:
                 outcomes = leaf.step(shared, [jobs[index] for index in indices], as_update)
             for index, outcome in zip(indices, outcomes, strict=True):
                 results[index], states[index] = outcome
-        count = optax.safe_increment(state.count)
+        count = _increment(state.count)
         return jax.tree.unflatten(structure, results), _gather(count, structure, states)
 
     def _binder(self) -> Callable[[tuple[int, ...], Any], Setting]:

@@ -10,7 +10,7 @@ from omdjax.solvers import floats
 from omdjax.solvers.curves import Bounds, Curve, fill
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.floats import clamp
-from omdjax.solvers.implicit import implicit
+from omdjax.solvers.implicit import implicit, with_derivative_of
 
 
 class Problem(NamedTuple):
@@ -68,7 +68,7 @@ class Problem(NamedTuple):
         """How fast each coordinate of the maximiser `x` follows its entry of `theta`."""
         fixed = lax.stop_gradient((self, theta, x))
         free = _is_free(*fixed)
-        inside = floats.with_derivative_of(x, self.curve.inside(x))
+        inside = with_derivative_of(x, self.curve.inside(x))
         slope = self.curve.sensitivity(jnp.where(free, inside, self.curve.interior(x)))
         return jnp.where(free, slope, 0.0)
 
@@ -123,7 +123,7 @@ def respond(problem: Problem, change: Problem, theta: jax.Array, x: jax.Array) -
     sensitivity = problem.sensitivity(theta, x)
     free = sensitivity > 0
     curve = problem.curve
-    inside = jnp.where(free, floats.with_derivative_of(x, curve.inside(x)), curve.interior(x))
+    inside = jnp.where(free, with_derivative_of(x, curve.inside(x)), curve.interior(x))
     _, bent = jax.jvp(lambda curve: curve.forward(inside), (curve,), (change.curve,))
     move = sensitivity * jnp.where(free, change.theta - bent, 0.0)
     low, high = lax.stop_gradient(problem).pinned(lax.stop_gradient(theta))

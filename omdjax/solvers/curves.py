@@ -8,6 +8,7 @@ from jax import lax
 
 from omdjax.solvers import floats
 from omdjax.solvers.floats import clamp, eps, just_inside, lift
+from omdjax.solvers.implicit import with_derivative_of
 from omdjax.solvers.records import pytree
 from omdjax.solvers.roots import Probe, find_root
 
@@ -188,7 +189,7 @@ def _dual_jvp(primals: Any, tangents: Any) -> Any:
     finite = jnp.isfinite(value)
 
     def smooth(curve: Curve, x: jax.Array) -> jax.Array:
-        nudged = floats.with_derivative_of(x, curve.inside(x))
+        nudged = with_derivative_of(x, curve.inside(x))
         return jnp.where(finite, curve.forward(jnp.where(finite, nudged, curve.interior(x))), 0.0)
 
     return value, jax.jvp(smooth, primals, tangents)[1]

@@ -128,21 +128,6 @@ def just_inside(edge: jax.Array, inwards: ArrayLike, steps: float = 1.0) -> jax.
 
 
 @jax.custom_jvp
-def with_derivative_of(x: jax.Array, value: jax.Array) -> jax.Array:
-    """`value`, differentiated as if it were `x`."""
-    return value
-
-
-@with_derivative_of.defjvp
-def _with_derivative_of_jvp(primals: Any, tangents: Any) -> Any:
-    # JAX 0.10 drops custom rules from a scan that it has linearised. Plain arithmetic keeps the
-    # link to x for a second derivative.
-    x, value = primals
-    zero = jnp.where(jnp.isfinite(x), x - lax.stop_gradient(x), 0.0)
-    return lax.stop_gradient(value) + zero, tangents[0]
-
-
-@jax.custom_jvp
 def divide(a: jax.Array, b: jax.Array) -> jax.Array:
     """`a / b`. JAX's derivative squares `b`, which overflows below 1e-19; this one does not."""
     return a / b

@@ -1,4 +1,4 @@
-"""Derivatives for an answer that a search has found, of every order."""
+"""Derivatives of every order for values that were computed some other way, as by a search."""
 
 import functools
 from collections.abc import Callable
@@ -16,6 +16,11 @@ def implicit(search: Callable[..., T], tangent: Callable[..., T], *inputs: Any) 
     return _attach(tangent, inputs, search(*lax.stop_gradient(inputs)))
 
 
+def with_derivative_of(x: jax.Array, value: jax.Array) -> jax.Array:
+    """`value`, differentiated as if it were `x`."""
+    return _attach(lambda _, change, __: change, x, value)
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _attach(tangent: Callable[..., T], inputs: Any, answer: T) -> T:
     return answer
@@ -24,7 +29,7 @@ def _attach(tangent: Callable[..., T], inputs: Any, answer: T) -> T:
 @_attach.defjvp
 def _attach_jvp(tangent: Callable[..., Any], primals: Any, tangents: Any) -> Any:
     inputs, answer = primals
-    answer = _sheltered(functools.partial(_attach, tangent, inputs), answer)
+    answer = _sheltered(functools.partial(_attach, tangent, inputs), answer, inputs)
     return answer, tangent(inputs, tangents[0], answer)
 
 
@@ -48,13 +53,13 @@ def _divide_by_slope(linear: Callable[[jax.Array], jax.Array], y: jax.Array) -> 
     return y / jnp.where(slope == 0, 1.0, slope)
 
 
-def _sheltered(identity: Callable[[T], T], answer: T) -> T:
+def _sheltered(identity: Callable[[T], T], answer: T, inputs: Any = None) -> T:
     """Calls `identity`, and keeps its derivative rule for the next order.
 
     When JAX 0.10 and 0.11 linearise a `scan`, they drop the rules in its body, but leave a
     conditional whole if its test depends on the carry. XLA removes this one.
     """
-    return lax.cond(_true(lax.stop_gradient(answer)), identity, lambda same: same, answer)
+    return lax.cond(_true(lax.stop_gradient((answer, inputs))), identity, lambda same: same, answer)
 
 
 @jax.custom_batching.custom_vmap

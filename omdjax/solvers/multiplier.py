@@ -81,40 +81,50 @@ def _newton_step(current: jax.Array, mass: jax.Array, slope: jax.Array, p: float
 
 
 def _probe(problem: Problem, mass: jax.Array, guess: jax.Array) -> Callable[[jax.Array], Probe]:
-    """Newton's step on the multiplier, from an exact inverse."""
+    """Newton's step on the multiplier, from an exact inverse, which is the byproduct."""
     curve, limit = problem.curve, _limit(problem, mass)
     exponent = curve.exponent if isinstance(curve, Family) else 0.0
     tolerance = 4 * eps(mass) * _size(problem, mass)
 
     def probe(shift: jax.Array) -> Probe:
-        theta = problem.theta + problem.weigh(shift)
-        x = problem.point(theta, guess)
-        if isinstance(curve, Family) and _is_plain(problem):
-            current, slope = floats.totals(x, curve.slope(theta, x))
-            step = _newton_step(current, mass, slope, exponent)
-            # Nothing binds, so a step that barely moves the largest weight needs no check.
-            top = curve.backward(shift)
-            move = jnp.abs(step) * curve.slope(shift, top) * (1 + abs(exponent))
-            close = (move <= 4 * eps(x) ** 0.5 * top) & (jnp.abs(current - mass) <= mass / 64)
-            return Probe(current - mass, limit(shift + step), close)
+        x = problem.point(problem.theta + problem.weigh(shift), guess)
         lower, upper = fill((problem.lower, problem.upper), x)
         sensitivity = curve.sensitivity(x)
         sensitivity = jnp.where((lower < x) & (x < upper) & (sensitivity > 0), sensitivity, 0.0)
         current, slope = floats.totals(x, problem.weigh(sensitivity))
         settled = jnp.abs(current - mass) <= tolerance
         step = jnp.where(settled, 0.0, _newton_step(current, mass, slope, exponent))
-        return Probe(current - mass, limit(shift + step), settled)
+        return Probe(current - mass, limit(shift + step), settled, x)
+
+    return probe
+
+
+def _plain_probe(problem: Problem, mass: jax.Array, curve: Family) -> Callable[[jax.Array], Probe]:
+    """The same where nothing binds, so that a step which barely moves a weight needs no check."""
+    limit = _limit(problem, mass)
+
+    def probe(shift: jax.Array) -> Probe:
+        x = curve.backward(problem.theta + shift)
+        current, slope = floats.totals(x, curve.slope(problem.theta + shift, x))
+        step = _newton_step(current, mass, slope, curve.exponent)
+        top = curve.backward(shift)
+        move = jnp.abs(step) * curve.slope(shift, top) * (1 + abs(curve.exponent))
+        close = (move <= 4 * eps(x) ** 0.5 * top) & (jnp.abs(current - mass) <= mass / 64)
+        return Probe(current - mass, limit(shift + step), close)
 
     return probe
 
 
 def _newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Answer:
     """Steps the multiplier of a closed form: quick, but it may not settle."""
-    probe = _probe(problem, mass, problem.guess)
+    if isinstance(problem.curve, Family) and _is_plain(problem):
+        probe = _plain_probe(problem, mass, problem.curve)
+    else:
+        probe = _probe(problem, mass, problem.guess)
 
     def improve(carry: Any) -> Any:
         count, shift, bracket, was_settled = carry
-        residual, proposal, settled = probe(shift)
+        residual, proposal, settled, _ = probe(shift)
         if bracket is not None:
             bracket, proposal = _narrow(bracket, shift, residual, proposal)
             proposal = jnp.where(settled, shift, proposal)
@@ -155,11 +165,9 @@ def _search(
     problem: Problem, mass: jax.Array, start: jax.Array, guess: jax.Array, skip: jax.Array
 ) -> Answer:
     """The safeguarded search. Where the sum jumps between two floats, it blends their points."""
-    root = find_root(_probe(problem, mass, guess), start, skip=skip)
-    ends = jnp.stack([jnp.where(root.settled, root.value, end) for end in (root.low, root.high)])
-    points = jax.vmap(lambda end: problem.point(problem.theta + problem.weigh(end), guess))(ends)
+    root = find_root(_probe(problem, mass, guess), start, skip=skip, byproduct=guess)
     floor = floor_of(problem)
-    low, high = (clamp(point, None, mass - total(floor) + floor) for point in points)
+    low, high = (clamp(point, None, mass - total(floor) + floor) for point in root.byproducts)
     share = jnp.clip(divide_or_zero(mass - total(low), total(high - low)), 0.0, 1.0)
     x = low + share * (high - low)
     miss = jnp.abs(total(x) - mass) / (64 * eps(x) * _size(problem, mass))

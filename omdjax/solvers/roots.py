@@ -1,7 +1,7 @@
 """Safeguarded roots of increasing scalar functions, one for each entry of an array."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -23,11 +23,13 @@ class Probe(NamedTuple):
         residual: Negative below the root and positive above it. NaN means "too far from the start".
         proposal: Where to look next, such as a Newton step. It may be wild or NaN.
         settled: Whether the proposal is accurate enough to be the answer.
+        byproduct: An array that the evaluation made, if the caller wants it back.
     """
 
     residual: jax.Array
     proposal: jax.Array
     settled: jax.Array
+    byproduct: jax.Array | None = None
 
 
 class Root(NamedTuple):
@@ -38,12 +40,14 @@ class Root(NamedTuple):
         low: The last point known to lie below it.
         high: The last point known to lie above it.
         settled: Whether a probe accepted it. If not, `low` and `high` are neighbouring floats.
+        byproducts: Those of `low` and `high`, or twice that of the probe which settled.
     """
 
     value: jax.Array
     low: jax.Array
     high: jax.Array
     settled: jax.Array
+    byproducts: Any
 
 
 def find_root(
@@ -53,6 +57,7 @@ def find_root(
     high: ArrayLike = jnp.inf,
     *,
     skip: jax.Array | bool = False,
+    byproduct: jax.Array | None = None,
 ) -> Root:
     """Follows `probe`'s proposals inside a bracket, and bisects in the order of floats.
 
@@ -65,6 +70,7 @@ def find_root(
         low: A bound below the root, which is not evaluated.
         high: A bound above the root, which is not evaluated.
         skip: Entries whose `start` is the answer already.
+        byproduct: An array like the probe's byproduct, if it has one.
     """
     most_steps = _TRUSTED_STEPS + 2 * jnp.finfo(start.dtype).bits + 32
 
@@ -75,7 +81,7 @@ def find_root(
     def refine(carry: tuple[jax.Array, Root]) -> tuple[jax.Array, Root]:
         step, root = carry
         x, done = root.value, _is_done(root)
-        residual, proposal, settled = probe(x)
+        residual, proposal, settled, made = probe(x)
         lost = jnp.isnan(residual)
         above = jnp.where(lost, x > start, residual > 0)
         low, high = jnp.where(above, root.low, x), jnp.where(above, x, root.high)
@@ -86,11 +92,17 @@ def find_root(
         settled = (settled & ~lost) | (residual == 0)
         answer = jnp.where((low <= proposal) & (proposal <= high) & (residual != 0), proposal, x)
         value = jnp.where(settled, answer, jnp.where(lost & (step == 0), jnp.nan, value))
-        new = Root(value, low, high, settled)
+        byproducts = None
+        if made is not None:
+            sides = zip((~above, above), root.byproducts, strict=True)
+            is_both = settled | (step == 0)
+            byproducts = [jnp.where(side | is_both, made, old) for side, old in sides]
+        new = Root(value, low, high, settled, byproducts)
         return step + 1, jax.tree.map(lambda old, new: jnp.where(done, old, new), root, new)
 
     zero = jnp.zeros_like(start)
-    first = Root(start, zero + low, zero + high, jnp.zeros_like(start, bool) | skip)
+    byproducts = None if byproduct is None else [byproduct] * 2
+    first = Root(start, zero + low, zero + high, jnp.zeros_like(start, bool) | skip, byproducts)
     _, root = lax.while_loop(unfinished, refine, (jnp.int32(0), first))
     nearer_zero = jnp.where(jnp.abs(root.low) < jnp.abs(root.high), root.low, root.high)
     end = jnp.where(root.low < -huge(start), -jnp.inf, nearer_zero)
