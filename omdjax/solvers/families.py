@@ -112,7 +112,11 @@ class Power(Family):
     def slope(self, theta: jax.Array, x: jax.Array) -> jax.Array:
         if self._is_shifted or self.exponent > 0:
             return self.sensitivity(x)
-        return x * self._reciprocal(theta) / (self.scale * self.exponent)
+        reciprocal, degree = self._reciprocal(theta), -1 / self.exponent
+        factor = reciprocal / (self.scale * self.exponent)
+        if degree in (1, 2):  # With no use for x, XLA sums both without storing it.
+            return math.prod([reciprocal] * int(degree), start=factor)
+        return factor * x
 
     def sensitivity(self, x: jax.Array) -> jax.Array:
         return power(x, 1 - self.exponent) / (self.scale * self.exponent)

@@ -118,9 +118,10 @@ def _plain_probe(problem: Problem, mass: jax.Array, curve: Family) -> Callable[[
 def _newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Answer:
     """Steps the multiplier of a closed form: quick, but it may not settle."""
     if isinstance(problem.curve, Family) and _is_plain(problem):
-        probe = _plain_probe(problem, mass, problem.curve)
-    else:
-        probe = _probe(problem, mass, problem.guess)
+        probe, bracket = _plain_probe(problem, mass, problem.curve), None
+    else:  # Bounds put kinks in the sum, between which the steps could cycle.
+        probe, bracket = _probe(problem, mass, problem.guess), _bracket(problem, mass, start)
+        start = clamp(start, *bracket)
 
     def improve(carry: Any) -> Any:
         count, shift, bracket, was_settled = carry
@@ -130,16 +131,15 @@ def _newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Answer:
             proposal = jnp.where(settled, shift, proposal)
         return count + 1, jnp.where(was_settled, shift, proposal), bracket, was_settled | settled
 
-    # Without a cap the sum is convex in the multiplier, so Newton's steps need no bracket.
-    bracket = None if problem.upper is None else _bracket(problem, mass)
-    start = start if bracket is None else clamp(start, *bracket)
     first = jnp.int32(0), start, bracket, jnp.zeros_like(start, bool)
     _, shift, _, settled = lax.while_loop(_is_unfinished, improve, first)
     return problem.point(problem.theta + problem.weigh(shift), problem.guess), shift, settled
 
 
-def _bracket(problem: Problem, mass: jax.Array) -> Bracket:
-    """Where equal weights are allowed, the answer has some above them and some below."""
+def _bracket(problem: Problem, mass: jax.Array, like: jax.Array) -> Bracket:
+    """Under a cap, the multipliers that put all weights below their mean, and all above it."""
+    if problem.upper is None:  # `_limit` keeps the steps in range.
+        return jnp.full_like(like, -jnp.inf), jnp.full_like(like, jnp.inf)
     even = clamp(mass / problem.theta.shape[-1], problem.lower, problem.upper)
     gaps = problem.curve.forward(even) - problem.theta
     gaps = gaps if problem.rates is None else gaps / problem.rates

@@ -8,10 +8,9 @@ from jax import lax
 
 from omdjax.solvers.box import Problem, Solution, respond
 from omdjax.solvers.failure import Failure, flag
-from omdjax.solvers.floats import clamp, divide_or_zero, largest, total
+from omdjax.solvers.floats import clamp, divide_or_zero, largest, least, total
 from omdjax.solvers.implicit import implicit
 from omdjax.solvers.multiplier import Answer, find_multiplier, floor_of
-from omdjax.solvers.roots import Probe, find_root
 
 
 def on_simplex(problem: Problem, mass: jax.Array) -> Solution:
@@ -33,24 +32,32 @@ def on_simplex(problem: Problem, mass: jax.Array) -> Solution:
 def marginal(score: jax.Array, room: jax.Array, spare: jax.Array, within: Any) -> jax.Array:
     """The score at which `spare` runs out, if the highest scores take their `room` first.
 
-    If it is `within` this much of the highest score, or else of 0, that is returned with no search.
+    It may be off by `within`. The highest score, or else 0, is returned if that is near enough.
     """
 
     def runs_out(among: jax.Array) -> jax.Array:
         return total(jnp.where(among, room, 0.0)) > spare
 
-    def probe(level: jax.Array) -> Probe:
-        full = runs_out(score > level)
-        # Stepping from score to score ends early when few coordinates fill up.
-        below = largest(jnp.where(score < level, score, -jnp.inf))
-        found = ~full & (runs_out(score >= level) | (below == -jnp.inf))
-        return Probe(jnp.where(full, -1.0, 1.0), jnp.where(found, level, below), found)
+    def is_wide(low: jax.Array, high: jax.Array) -> jax.Array:
+        return (low < high) & (high - low > within)
 
-    top = largest(jnp.where(score < jnp.inf, score, -jnp.inf))
+    def halve(ends: Any) -> Any:
+        """Each end is a score, so every pass drops at least one, and half of the range."""
+        low, high = ends
+        middle = low / 2 + high / 2
+        middle = jnp.where((low <= middle) & (middle < high), middle, low)
+        next_above = least(jnp.where(score > middle, score, high))
+        next_below = largest(jnp.where(score <= middle, score, low))
+        full, wide = runs_out(score > middle), is_wide(low, high)
+        return jnp.where(wide & full, next_above, low), jnp.where(wide & ~full, next_below, high)
+
+    top = largest(jnp.where(jnp.isfinite(score), score, -jnp.inf))
+    bottom = least(jnp.where(jnp.isfinite(score), score, jnp.inf))
     near_top = runs_out(score >= top - within)
     near_zero = runs_out(score >= -within) & ~runs_out(score > within)
-    root = find_root(probe, jnp.where(near_zero & ~near_top, 0.0, top), skip=near_top | near_zero)
-    return jnp.where(root.settled, root.value, root.high)
+    high = jnp.where(near_zero & ~near_top, 0.0, top)
+    first = jnp.where(near_top | near_zero, high, bottom), high
+    return lax.while_loop(lambda ends: jnp.any(is_wide(*ends)), halve, first)[1]
 
 
 def _pivot(problem: Problem, mass: jax.Array) -> jax.Array:
