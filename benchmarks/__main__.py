@@ -5,7 +5,7 @@ import importlib
 
 import jax
 
-SUITES = ["headline", "pairs", "interfaces", "simulation", "applications"]
+SUITES = ["headline", "pairs", "sizes", "interfaces", "simulation", "applications"]
 COLUMNS = [
     "Work",
     "omdjax",

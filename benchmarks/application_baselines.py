@@ -27,6 +27,40 @@ def textbook_game(payoff, rate, rounds):
     return row_sum / rounds, column_sum / rounds
 
 
+@functools.partial(jax.jit, static_argnames="rounds")
+def textbook_self_play(payoffs, rate, rounds):
+    """The average strategies of three players who each use multiplicative weights."""
+
+    def play(carry, _):
+        totals, sums = carry
+        a, b, c = strategies = jax.nn.softmax(rate * totals)
+        gains = payoffs[0] @ c @ b, a @ (payoffs[1] @ c), b @ jnp.tensordot(a, payoffs[2], 1)
+        return (totals + jnp.stack(gains), sums + strategies), None
+
+    zeros = jnp.zeros(payoffs.shape[:2])
+    return tuple(lax.scan(play, (zeros, zeros), length=rounds)[0][1] / rounds)
+
+
+@functools.partial(jax.jit, static_argnames="rounds")
+def textbook_mirror_prox(payoff, rate, rounds):
+    """The average midpoint, with one row for each player."""
+
+    def step(point, at):
+        return jax.nn.softmax(jnp.log(point) - rate * game_operator(payoff, at))
+
+    def play(carry, _):
+        point, total = carry
+        midpoint = step(point, point)
+        return (step(point, midpoint), total + midpoint), None
+
+    start = jnp.full((2, len(payoff)), 1 / len(payoff))
+    return lax.scan(play, (start, 0 * start), length=rounds)[0][1] / rounds
+
+
+def game_operator(payoff, strategies):
+    return jnp.stack([-payoff @ strategies[1], strategies[0] @ payoff])
+
+
 def noregret_game(payoff, rate, rounds):
     from noregret.regret_minimizers import MultiplicativeWeightsUpdate
 
@@ -56,6 +90,14 @@ def universal_portfolios_newton_step(relatives):
     from universal.algos import ONS
 
     return ONS().weights(pd.DataFrame(relatives), log_progress=False).to_numpy()
+
+
+def cvxpy_best_wealth(relatives):
+    import cvxpy
+
+    portfolio = cvxpy.Variable(relatives.shape[1], nonneg=True)
+    growth = cvxpy.Maximize(cvxpy.sum(cvxpy.log(relatives @ portfolio)))
+    return np.exp(cvxpy.Problem(growth, [cvxpy.sum(portfolio) == 1]).solve(solver="CLARABEL"))
 
 
 def plain_sparsifier(adjacency, eps):

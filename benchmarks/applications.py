@@ -2,7 +2,9 @@
 
 import importlib.util
 from collections.abc import Iterator
+from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
@@ -31,6 +33,36 @@ def games() -> Iterator[Row]:
         )
 
 
+def self_play(rounds: int = 2000) -> Iterator[Row]:
+    payoffs = jnp.asarray(np.random.default_rng(0).uniform(-1, 1, (3, 30, 30, 30)))
+    optimizer = omd.hedge(0.01)
+    yield compare(
+        "Self-play round, 30 x 30 x 30",
+        "textbook JAX",
+        lambda: omd.games.self_play(payoffs, optimizer, rounds=rounds).strategies,
+        lambda: baselines.textbook_self_play(payoffs, 0.01, rounds),
+        agree=close(atol=1e-4),
+        units=(rounds, rounds),
+    )
+
+
+def mirror_prox(rounds: int = 2000) -> Iterator[Row]:
+    payoff = jnp.asarray(np.random.default_rng(0).uniform(-1, 1, (100, 100)))
+
+    def average(payoff: jax.Array) -> jax.Array:
+        problem = partial(baselines.game_operator, payoff), jnp.full((2, 100), 0.01), 0.1
+        return omd.mirror_prox(*problem, omd.negative_entropy(), omd.simplex(), rounds=rounds)[0]
+
+    yield compare(
+        "Mirror prox round, 100 x 100",
+        "textbook JAX",
+        partial(jax.jit(average), payoff),
+        lambda: baselines.textbook_mirror_prox(payoff, 0.1, rounds),
+        agree=close(atol=1e-4),
+        units=(rounds, rounds),
+    )
+
+
 def portfolios() -> Iterator[Row]:
     days = 1000
     relatives = np.exp(np.random.default_rng(0).normal(0, 0.02, (days, 36)))
@@ -43,6 +75,13 @@ def portfolios() -> Iterator[Row]:
         lambda: baselines.textbook_exponentiated_gradient(on_device),
         units=(days, days),
     )
+    if importlib.util.find_spec("cvxpy"):
+        yield compare(
+            "Best rebalanced portfolio, 1000 days",
+            "cvxpy",
+            lambda: omd.portfolios.best_rebalanced(on_device).wealth,
+            lambda: baselines.cvxpy_best_wealth(relatives),
+        )
     if importlib.util.find_spec("universal"):
         yield compare(
             "ONS day, 36 assets",
@@ -87,5 +126,5 @@ def semidefinite_program() -> Iterator[Row]:
 
 
 def rows() -> Iterator[Row]:
-    for section in (games, portfolios, sparsifier, semidefinite_program):
+    for section in (games, self_play, mirror_prox, portfolios, sparsifier, semidefinite_program):
         yield from section()

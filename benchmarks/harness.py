@@ -1,5 +1,6 @@
 """Times omdjax beside a baseline, after checking that their answers agree."""
 
+import functools
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -63,6 +64,18 @@ def close(rtol: float = 1e-3, atol: float = 1e-6) -> Callable[[Any, Any], None]:
     return check
 
 
+def peak_memory(function: Any, *arguments: Any) -> int:
+    """The bytes of arguments, results and temporaries of a jitted function."""
+    stats = function.lower(*arguments).compile().memory_analysis()
+    held = stats.argument_size_in_bytes + stats.output_size_in_bytes
+    return held + stats.temp_size_in_bytes - stats.alias_size_in_bytes
+
+
+def finite(*results: Any) -> None:
+    """The check for two jobs that share no answer."""
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(results))
+
+
 def compare(
     work: str,
     baseline: str,
@@ -78,7 +91,7 @@ def compare(
     Args:
         work: The row's name.
         baseline: The baseline's name.
-        ours: Runs omdjax.
+        ours: Runs omdjax. If it is a partial of a jitted function, its memory is recorded.
         theirs: Runs the baseline.
         agree: Raises if the two results differ; `close()` by default.
         units: The units of work, such as rounds, in one call of each.
@@ -87,4 +100,6 @@ def compare(
     result, first_call = timed(ours)
     (agree or close())(result, timed(theirs)[0])
     times = np.divide(best_times(ours, theirs), units)
+    if isinstance(ours, functools.partial) and hasattr(ours.func, "lower"):
+        columns["memory"] = peak_memory(ours.func, *ours.args)
     return Row(work, baseline, *times, first_call, **columns)

@@ -1,4 +1,4 @@
-"""One step through each interface, at each size, against the same use of textbook JAX."""
+"""One step through each interface, against the same use of textbook JAX."""
 
 from functools import partial
 
@@ -8,9 +8,11 @@ import optax
 
 import omdjax as omd
 from benchmarks import textbook
-from benchmarks.harness import close, compare, timed
+from benchmarks.harness import close, compare, finite, timed
 from benchmarks.workloads import (
     RATE,
+    Loop,
+    donating,
     gradients,
     normal,
     optax_loop,
@@ -39,13 +41,6 @@ def textbook_trajectory(x, grads, rate):
     return jax.lax.scan(lambda x, grad: (by_hand(x, grad, rate), None), x, grads)[0]
 
 
-def size_rows():
-    for n in (10, 1000, 100_000, 1_000_000, 10_000_000):
-        x = weights((n,))
-        loops = optax_loop(OPTIMIZER, x, gradients(x)), stateless_loop(by_hand, x, gradients(x))
-        yield race(f"Tsallis 1/2, one point of {n:,}", "Newton", *loops, goal=2)
-
-
 def interface_rows():
     x = weights((64, 100))
     grads, identity = gradients(x), lambda function: function
@@ -54,6 +49,9 @@ def interface_rows():
         "`mirror_step` under `vmap`": stateless_loop(jax.vmap(ours, (0, 0, None)), x, grads),
         "`mirror_step`, no `jit`": stateless_loop(ours, x, grads, identity),
         "optax": optax_loop(OPTIMIZER, x, grads),
+        "optax under `vmap`": Loop(
+            donating(jax.vmap(optax_step(OPTIMIZER))), (x, jax.vmap(OPTIMIZER.init)(x)), grads
+        ),
         "optax, no `jit`": optax_loop(OPTIMIZER, x, grads, identity),
         "`ftrl`": optax_loop(omd.ftrl(RATE, TSALLIS, SIMPLEX), x, grads),
     }
@@ -87,10 +85,19 @@ def interface_rows():
         "our forward pass",
         backward,
         plain,
-        agree=lambda *_: None,
+        agree=finite,
         units=(100, 100),
         goal=1 / 4,
     )
+
+    # Long steps take more solver iterations, which must not add to the memory.
+    soft = partial(trajectory, regularizer=omd.soft_exploration(0.05))
+    for name, rate in (("short", 0.01), ("long", 100.0)):
+        backward, plain = (partial(jax.jit(f), *arguments[:2], rate) for f in (slope(soft), soft))
+        work = f"`grad` of soft exploration, {name} steps"
+        yield compare(
+            work, "our forward pass", backward, plain, agree=finite, units=(100, 100), goal=1 / 4
+        )
 
     for name, make, h in (("q", omd.tsallis, 0.3), ("gamma", omd.soft_exploration, 0.05)):
         traced = partial(jax.jit(lambda h, *a, make=make: trajectory(*a, make(h))), h, *arguments)
@@ -103,6 +110,21 @@ def interface_rows():
             units=(100, 100),
             goal=1 / 3,
         )
+
+
+def option_rows():
+    """Each option takes its own steps, so they are timed beside plain ones."""
+    x = weights((256, 256))
+    plain = optax_loop(omd.hedge(RATE), x, gradients(x))
+    for name, optimizer in {
+        "`optimistic`": omd.hedge(RATE, optimistic=True),
+        "`magnet`": omd.hedge(RATE, magnet=0.1),
+        "`share`": omd.hedge(RATE, share=0.01),
+        "`rates.adahedge()`": omd.hedge(omd.rates.adahedge()),
+        "`rates.scale_free()`": omd.hedge(omd.rates.scale_free()),
+    }.items():
+        loop = optax_loop(optimizer, x, gradients(x))
+        yield race(f"Hedge, 256 x 256, {name}", "plain Hedge", loop, plain, agree=finite)
 
 
 def hard_input_rows():
@@ -143,12 +165,14 @@ def tree_rows():
     loops = optax_loop(optimizer, params, [params]), stateless_loop(each_leaf, params, [params])
     row = race("Hypentropy, 200 small leaves", "`sinh(asinh(.))`", *loops)
     yield row
-    adam = timed(optax_loop(optax.adam(RATE), params, [params]))[1]
+    adam = optax_loop(optax.adam(RATE), params, [params])
+    adam_compiles = timed(adam)[1]
+    yield race("The same", "`optax.adam`", loops[0], adam, agree=finite)
     yield row._replace(
         work="Compiling that",
         baseline="`optax.adam`",
         ours=row.first_call,
-        theirs=adam,
+        theirs=adam_compiles,
         memory=None,
         goal=1 / 3,
     )
@@ -196,8 +220,8 @@ def transformer_row(width=128, layers=2, batch=16, length=64):
 
 
 def rows():
-    yield from size_rows()
     yield from interface_rows()
+    yield from option_rows()
     yield from hard_input_rows()
     yield from tree_rows()
     yield transformer_row()

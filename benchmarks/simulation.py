@@ -8,7 +8,7 @@ import numpy as np
 
 import omdjax as omd
 from benchmarks import simulation_baselines as baselines
-from benchmarks.harness import Row, best_times, close, compare, timed
+from benchmarks.harness import Row, best_times, close, compare, finite, peak_memory, timed
 
 KEY = jax.random.key(0)
 
@@ -40,6 +40,7 @@ def bandit_row(name, learner, baseline, play, runs, arms, rounds, **targets):
         lambda: play(means, rounds[1], runs),
         agree=lambda _, theirs: same_mean(ours(rounds[1])(), theirs),
         units=rounds,
+        memory=peak_memory(jax.jit(ours(rounds[0]))),
         **targets,
     )
 
@@ -76,15 +77,6 @@ def hedge_rows():
         )
 
 
-def cost_row(work, baseline, ours, theirs, rounds, **targets):
-    """Compares two different simulations, which share no answer. Neither may fail."""
-
-    def finite(*regrets):
-        np.testing.assert_array_equal([np.isfinite(regret).all() for regret in regrets], True)
-
-    return compare(work, baseline, ours, theirs, agree=finite, units=rounds, **targets)
-
-
 def other_learner_rows():
     bandits, environments, rounds = omd.bandits, omd.environments, 500
     for name, learner, weights_of in [
@@ -112,8 +104,14 @@ def other_learner_rows():
         ("Online PCA, rank 2", omd.online_pca(8, 2, **tuned), planted),
     ]:
         ours = final_regret(learner, environment, rounds, 256)
-        yield cost_row(
-            f"{name}, 256 runs, size 8", "textbook Tsallis-INF", ours, newton, (rounds,) * 2
+        yield compare(
+            f"{name}, 256 runs, size 8",
+            "textbook Tsallis-INF",
+            ours,
+            newton,
+            agree=finite,
+            units=(rounds, rounds),
+            memory=peak_memory(jax.jit(ours)),
         )
 
 

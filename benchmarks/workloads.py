@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 import omdjax as omd
-from benchmarks.harness import close, compare
+from benchmarks.harness import close, compare, peak_memory
 
 RATE = 0.1
 
@@ -55,12 +55,6 @@ class Loop:
         self.carry = self.step(self.carry, next(self.grads))
         return self.carry[0]
 
-    def memory(self):
-        """The bytes of arguments, results and temporaries of the compiled step."""
-        stats = self.step.lower(self.carry, next(self.grads)).compile().memory_analysis()
-        held = stats.argument_size_in_bytes + stats.output_size_in_bytes
-        return held + stats.temp_size_in_bytes - stats.alias_size_in_bytes
-
 
 donating = functools.partial(jax.jit, donate_argnums=0)
 
@@ -85,14 +79,17 @@ def gradients(x, make=normal):
     return [make(x.shape, 2)]
 
 
-def race(work, baseline, ours, theirs, **columns):
-    """Compares two loops, whose first steps must agree beside their largest entry."""
+def same_step(a, b):
+    """Two steps must agree beside their largest entry."""
+    close(2e-3, 2e-4 * max(float(jnp.abs(leaf).max()) for leaf in jax.tree.leaves(b)))(a, b)
 
-    def agree(a, b):
-        close(2e-3, 2e-4 * max(float(jnp.abs(leaf).max()) for leaf in jax.tree.leaves(b)))(a, b)
 
+def race(work, baseline, ours, theirs, agree=same_step, **columns):
+    """Compares two loops."""
     row = compare(work, baseline, ours, theirs, agree=agree, **columns)
-    return row._replace(memory=ours.memory()) if hasattr(ours.step, "lower") else row
+    if not hasattr(ours.step, "lower"):
+        return row
+    return row._replace(memory=peak_memory(ours.step, ours.carry, next(ours.grads)))
 
 
 def step_row(name, regularizer, domain, start, baseline, step, floor=None, goal=None):

@@ -118,10 +118,11 @@ def _plain_probe(problem: Problem, mass: jax.Array, curve: Family) -> Callable[[
 def _newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Answer:
     """Steps the multiplier of a closed form: quick, but it may not settle."""
     if isinstance(problem.curve, Family) and _is_plain(problem):
-        probe, bracket = _plain_probe(problem, mass, problem.curve), None
-    else:  # Bounds put kinks in the sum, between which the steps could cycle.
-        probe, bracket = _probe(problem, mass, problem.guess), _bracket(problem, mass, start)
-        start = clamp(start, *bracket)
+        probe = _plain_probe(problem, mass, problem.curve)
+    else:
+        probe = _probe(problem, mass, problem.guess)
+    bracket = _bracket(problem, mass, start)
+    start = start if bracket is None else clamp(start, *bracket)
 
     def improve(carry: Any) -> Any:
         count, shift, bracket, was_settled = carry
@@ -136,10 +137,12 @@ def _newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Answer:
     return problem.point(problem.theta + problem.weigh(shift), problem.guess), shift, settled
 
 
-def _bracket(problem: Problem, mass: jax.Array, like: jax.Array) -> Bracket:
-    """Under a cap, the multipliers that put all weights below their mean, and all above it."""
-    if problem.upper is None:  # `_limit` keeps the steps in range.
-        return jnp.full_like(like, -jnp.inf), jnp.full_like(like, jnp.inf)
+def _bracket(problem: Problem, mass: jax.Array, like: jax.Array) -> Bracket | None:
+    """Bounds on the multiplier, where its steps could cycle: under a cap, or on a linear map."""
+    if problem.upper is None:
+        is_linear = isinstance(problem.curve, Family) and problem.curve.exponent == 1
+        return (like - jnp.inf, like + jnp.inf) if is_linear else None
+    # One end puts all weights below their mean, and the other all above it.
     even = clamp(mass / problem.theta.shape[-1], problem.lower, problem.upper)
     gaps = problem.curve.forward(even) - problem.theta
     gaps = gaps if problem.rates is None else gaps / problem.rates
