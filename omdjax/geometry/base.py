@@ -89,7 +89,7 @@ class Geometry:
 
         # A coordinate that is out for good may set a level that is far off for all the others.
         level = domain.level(losses, within)
-        level = only_if(jnp.any(jnp.abs(level) > within), among_the_living, level)
+        level = only_if(jnp.abs(level) > within, among_the_living, level)
         return grad - _finite(level)
 
     def least(self, loss: jax.Array) -> jax.Array:

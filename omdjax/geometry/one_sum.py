@@ -157,13 +157,11 @@ class OneSum(Coordinatewise):
             residual, self, jnp.where(is_zero, 1e-3, theta), start, is_zero, is_length=False
         )
         fixed = lax.stop_gradient(self)
-        at_zero = only_if(
-            jnp.any(is_zero),
-            lambda one: fixed._outer(fixed._sum(fixed._scaled(0 * one * guess, guess, one).point))[
-                1
-            ],
-            jnp.ones_like(start),
-        )
+
+        def slope_at_zero(one: jax.Array) -> jax.Array:
+            return fixed._outer(fixed._sum(fixed._scaled(0 * one * guess, guess, one).point))[1]
+
+        at_zero = only_if(is_zero, slope_at_zero, jnp.ones_like(start))
         slope = jnp.where(is_zero, jnp.clip(at_zero, 1e-15, 1e15), slope)
         found = self._scaled(theta, guess, slope)
         s = lax.stop_gradient(self._sum(found.point))

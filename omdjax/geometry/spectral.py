@@ -45,8 +45,7 @@ class Spectral(OnSpectrum):
     ) -> jax.Array:
         if not isinstance(self.vector.domain, Simplex):
             return grad
-        level = jnp.min(diagonal(lax.stop_gradient(past + grad)), axis=-1)
-        return self.shift(grad, -level[..., None, None])
+        return self.shift(grad, -floats.least(diagonal(past + grad))[..., None])
 
     def inside(self, x: jax.Array) -> jax.Array:
         """Lifts the diagonal beyond its rounding, so that a barrier's point stays definite."""
@@ -60,7 +59,7 @@ class Spectral(OnSpectrum):
     def _eigh(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Decomposes a point, and moves eigenvalues that rounding put outside the support."""
         finite = self.reduce(jnp.isfinite(x), jnp.all)
-        values, vectors = jnp.linalg.eigh(lax.stop_gradient(jnp.where(finite, x, 0.0)))
+        values, vectors = _decompose(hermitian(lax.stop_gradient(jnp.where(finite, x, 0.0))))
         rounding = eps(x) * floats.largest(jnp.abs(values))
         edges = lax.stop_gradient(self.vector.curve.edges(values))
         for edge, inwards in zip(edges, (1.0, -1.0), strict=True):
@@ -98,7 +97,7 @@ class Spectral(OnSpectrum):
             exact = self._solve_by_eigh(theta, offset, guess)[:5]
             return jax.tree.map(lambda a, b: jnp.where(accurate, a, b), quick, exact)
 
-        found = only_if(~jnp.all(accurate), decompose, (point, dual, bias, bias + shift, failure))
+        found = only_if(~accurate, decompose, (point, dual, bias, bias + shift, failure))
         return Solution(*found, failure < 0)
 
     def _solve_by_products(self, theta: jax.Array, offset: jax.Array, guess: jax.Array) -> Any:
@@ -118,8 +117,7 @@ class Spectral(OnSpectrum):
         return None
 
     def _solve_by_eigh(self, theta: jax.Array, offset: jax.Array, guess: jax.Array) -> Solution:
-        # The adjoint is the same matrix, already in the order that LAPACK reads.
-        values, vectors = jnp.linalg.eigh(adjoint(theta), symmetrize_input=False)
+        values, vectors = _decompose(theta)
         found = self.solve_spectrum(values, offset, along(guess, vectors, vectors))
         point = compose(vectors, found.point, vectors)
         return self.assemble(
@@ -127,12 +125,17 @@ class Spectral(OnSpectrum):
         )
 
     def expanded_solve(self, theta: jax.Array, offset: jax.Array, guess: jax.Array) -> Solution:
-        values, vectors = jnp.linalg.eigh(lax.stop_gradient(theta), symmetrize_input=False)
+        values, vectors = _decompose(lax.stop_gradient(theta))
         base, close = self.closeness(values, offset, along(guess, vectors, vectors))
         rotation, moved, coupling = untangle(values, _change(theta, vectors), close)
         found, point, dual = self.series(base, moved, coupling, offset)
         basis = matmul(vectors, rotation)
         return self.assemble(theta, found, _rotate(basis, point), lambda: _rotate(basis, dual))
+
+
+def _decompose(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    # The adjoint is the same matrix, already in the order that LAPACK reads.
+    return jnp.linalg.eigh(adjoint(x), symmetrize_input=False)
 
 
 def _change(x: jax.Array, vectors: jax.Array) -> jax.Array:

@@ -17,6 +17,7 @@ from omdjax.optimizers.advance import Inputs, advance
 from omdjax.optimizers.rule import Rule
 from omdjax.optimizers.state import MirrorState
 from omdjax.solvers.failure import Failure, flag, spoil
+from omdjax.solvers.floats import anywhere
 from omdjax.solvers.roots import only_if
 
 _WORTH_STACKING = 4
@@ -77,7 +78,7 @@ def step(shared: Shared, jobs: list[Job], as_update: bool) -> list[tuple[jax.Arr
     # Always true, but XLA cannot fuse across it. So the step is compiled once, and since the
     # indices are no longer constants, one kernel serves every leaf's slice.
     stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *jobs)
-    results, indices = lax.cond(shared.steps >= 0, together, nothing, stacked)
+    results, indices = lax.cond(anywhere(shared.steps >= 0), together, nothing, stacked)
     return [_take(results, index) for index in indices]
 
 
@@ -145,4 +146,4 @@ def _diagnose(
             failure = flag(is_cause, Failure.BAD_GRADIENT, failure)
         return failure
 
-    return flag(bad_setting, Failure.BAD_SETTING, only_if(jnp.any(failure != 0), explain, failure))
+    return flag(bad_setting, Failure.BAD_SETTING, only_if(failure != 0, explain, failure))

@@ -71,6 +71,7 @@ def last_theta(geometry: Any, state: MirrorState) -> jax.Array:
     return geometry.soft_threshold(theta, state.offset, state.rate * state.penalty)
 
 
+@jax.jit
 def _signature(geometry: Geometry, like: jax.Array) -> jax.Array:
     geometry, like = lax.stop_gradient((geometry, like))
     return jnp.nan_to_num(geometry.signature(like))
@@ -106,7 +107,10 @@ def _follow_jvp(stored: Any, primals: Any, tangents: Any) -> Any:
         change = geometry.hessian_product(state.point + edit / 2, gradient, edit)
         state = state._replace(dual=with_derivative_of(state.dual + change, state.dual))
         return _around(
-            state, lambda rest: lax.cond(is_edited, lambda: resume(rest[0]), lambda: rest)
+            state,
+            lambda rest: lax.cond(
+                floats.anywhere(is_edited), lambda: resume(rest[0]), lambda: rest
+            ),
         )
 
     # Recomputing this costs less than storing it for every step of a trajectory.

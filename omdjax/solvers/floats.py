@@ -93,6 +93,15 @@ def everywhere(mask: jax.Array) -> jax.Array:
     return jnp.all(mask, axis=-1, keepdims=True)
 
 
+@jax.custom_batching.custom_vmap
+def anywhere(mask: jax.Array) -> jax.Array:
+    """`jnp.any`, which spans the axes of `vmap` too, so that a branch on it stays one branch."""
+    return jnp.any(mask)
+
+
+anywhere.def_vmap(lambda size, is_batched, mask: (anywhere(mask), False))
+
+
 def norm(x: jax.Array) -> jax.Array:
     """The Euclidean norm of each point: no overflow, and a zero derivative at the origin."""
     scale = largest(jnp.abs(x))

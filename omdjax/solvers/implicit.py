@@ -18,19 +18,8 @@ def implicit(search: Callable[..., T], tangent: Callable[..., T], *inputs: Any) 
 
 def with_derivative_of(x: jax.Array, value: jax.Array) -> jax.Array:
     """`value`, differentiated as if it were `x`."""
-    return _attach(lambda _, change, __: change, x, value)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _attach(tangent: Callable[..., T], inputs: Any, answer: T) -> T:
-    return answer
-
-
-@_attach.defjvp
-def _attach_jvp(tangent: Callable[..., Any], primals: Any, tangents: Any) -> Any:
-    inputs, answer = primals
-    answer = _sheltered(functools.partial(_attach, tangent, inputs), answer, inputs)
-    return answer, tangent(inputs, tangents[0], answer)
+    value = jnp.where(True, value, x)  # Under `vmap`, it must have the axes of its derivative.
+    return _attach(lambda _, change, __: change, x, lax.stop_gradient(value))
 
 
 def implicit_root(
@@ -42,10 +31,10 @@ def implicit_root(
     """
     invert = invert or _divide_by_slope
 
-    def again(residual: Any, known: jax.Array) -> jax.Array:
+    def spare(residual: Any, known: jax.Array) -> jax.Array:
         return _sheltered(lambda x: lax.custom_root(residual, x, lambda _, x: x, invert), known)
 
-    return lax.custom_root(residual, lax.stop_gradient(root), again, invert)
+    return lax.custom_root(residual, lax.stop_gradient(root), spare, invert)
 
 
 def _divide_by_slope(linear: Callable[[jax.Array], jax.Array], y: jax.Array) -> jax.Array:
@@ -53,11 +42,28 @@ def _divide_by_slope(linear: Callable[[jax.Array], jax.Array], y: jax.Array) -> 
     return y / jnp.where(slope == 0, 1.0, slope)
 
 
-def _sheltered(identity: Callable[[T], T], answer: T, inputs: Any = None) -> T:
-    """Calls `identity`, and keeps its derivative rule for the next order.
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _attach(tangent: Callable[..., T], inputs: Any, answer: T) -> T:
+    return _sheltered(functools.partial(_spare, tangent, inputs), answer, inputs)
 
-    When JAX 0.10 and 0.11 linearise a `scan`, they drop the rules in its body, but leave a
-    conditional whole if its test depends on the carry. XLA removes this one.
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _spare(tangent: Callable[..., T], inputs: Any, answer: T) -> T:
+    return answer
+
+
+@_attach.defjvp
+@_spare.defjvp
+def _attach_jvp(tangent: Callable[..., Any], primals: Any, tangents: Any) -> Any:
+    answer = _attach(tangent, *primals)
+    return answer, tangent(primals[0], tangents[0], answer)
+
+
+def _sheltered(identity: Callable[[T], T], answer: T, inputs: Any = None) -> T:
+    """Calls `identity`, which carries a spare derivative rule, where JAX cannot drop that.
+
+    When JAX 0.10 and 0.11 linearise a `scan`, they replace each function that has a rule by its
+    body. They leave a conditional whole if its test depends on the carry. XLA removes this one.
     """
     return lax.cond(_true(lax.stop_gradient((answer, inputs))), identity, lambda same: same, answer)
 
@@ -67,6 +73,5 @@ def _true(_: Any) -> jax.Array:
     return jnp.array(True)
 
 
-@_true.def_vmap
-def _true_for_all(size: int, is_batched: Any, value: Any) -> tuple[jax.Array, bool]:
-    return _true(value), False  # A batched test would turn the conditional into a select.
+# A batched test would turn the conditional into a select.
+_true.def_vmap(lambda size, is_batched, value: (_true(value), False))

@@ -37,7 +37,7 @@ def find_multiplier(problem: Problem, mass: jax.Array) -> Answer:
         safe = _search(problem, mass, jnp.where(jnp.isfinite(shift), shift, start), x, settled)
         return jax.tree.map(lambda old, new: jnp.where(settled, old, new), quick, safe)
 
-    return only_if(~jnp.all(settled), finish, (x, shift, jnp.zeros_like(shift)))
+    return only_if(~settled, finish, (x, shift, jnp.zeros_like(shift)))
 
 
 def floor_of(problem: Problem) -> jax.Array:
@@ -133,7 +133,9 @@ def _newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Answer:
         return count + 1, jnp.where(was_settled, shift, proposal), bracket, was_settled | settled
 
     first = jnp.int32(0), start, bracket, jnp.zeros_like(start, bool)
-    _, shift, _, settled = lax.while_loop(_is_unfinished, improve, first)
+    _, shift, _, settled = lax.while_loop(
+        lambda carry: (carry[0] < _QUICK_STEPS) & floats.anywhere(~carry[-1]), improve, first
+    )
     return problem.point(problem.theta + problem.weigh(shift), problem.guess), shift, settled
 
 
@@ -158,10 +160,6 @@ def _narrow(
         jnp.where(residual > 0, shift, bracket[1]),
     )
     return (low, high), jnp.where((low < proposal) & (proposal < high), proposal, (low + high) / 2)
-
-
-def _is_unfinished(carry: Any) -> jax.Array:
-    return (carry[0] < _QUICK_STEPS) & ~jnp.all(carry[-1])
 
 
 def _search(
@@ -213,5 +211,7 @@ def _joint_newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Any:
 
     x = curve.start(problem.guess + jnp.zeros_like(problem.theta))
     first = jnp.int32(0), x, start, jnp.zeros_like(start, bool)
-    _, x, shift, settled = lax.while_loop(_is_unfinished, improve, first)
+    _, x, shift, settled = lax.while_loop(
+        lambda carry: (carry[0] < _QUICK_STEPS) & ~jnp.all(carry[-1]), improve, first
+    )
     return x, shift, settled

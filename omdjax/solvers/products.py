@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from omdjax.solvers.floats import eps, largest, matmul
+from omdjax.solvers.floats import eps, largest, matmul, total
 from omdjax.solvers.perturbation import diagonal, hermitian, on_diagonal, scaled
 
 _MOST_SQUARINGS = 9  # Each one doubles the rounding error.
 
 
 def _trace(matrix: jax.Array) -> jax.Array:
-    return jnp.sum(diagonal(matrix), axis=-1)[..., None, None]
+    return total(diagonal(matrix))[..., None]
 
 
 def _inner(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -29,7 +29,7 @@ def normalized_exponential(matrix: jax.Array) -> tuple[jax.Array, jax.Array, jax
     identity = on_diagonal(matrix).astype(matrix.dtype)
     level = largest(diagonal(matrix))[..., None]
     matrix = matrix - scaled(identity, level)
-    radius = largest(jnp.sum(jnp.abs(matrix), axis=-1))[..., None]
+    radius = largest(total(jnp.abs(matrix))[..., 0])[..., None]
     squarings = jnp.ceil(jnp.log2(jnp.maximum(2 * radius, 1.0)))
     accurate = squarings <= _MOST_SQUARINGS
     squarings = jnp.where(accurate, squarings, 0.0)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from omdjax.solvers.floats import huge, just_inside, tiny
+from omdjax.solvers.floats import anywhere, huge, just_inside, tiny
 
 T = TypeVar("T")
 
@@ -76,7 +76,7 @@ def find_root(
 
     def unfinished(carry: tuple[jax.Array, Root]) -> jax.Array:
         step, root = carry
-        return (step < most_steps) & ~jnp.all(_is_done(root))
+        return (step < most_steps) & anywhere(~_is_done(root))
 
     def refine(carry: tuple[jax.Array, Root]) -> tuple[jax.Array, Root]:
         step, root = carry
@@ -128,7 +128,9 @@ def _midpoint(low: jax.Array, high: jax.Array) -> jax.Array:
 
 
 def only_if(needed: jax.Array, repair: Callable[[T], T], value: T) -> T:
-    """`lax.cond` for rare work. As a loop it copies nothing, and `vmap` still skips it."""
-    return lax.while_loop(
-        lambda carry: carry[0], lambda carry: (carry[0] & False, repair(carry[1])), (needed, value)
-    )[1]
+    """Repairs all points if any has `needed`, so `repair` must do the others no harm.
+
+    This is `lax.cond` for rare work. As a loop it copies nothing.
+    """
+    first = anywhere(needed), value
+    return lax.while_loop(lambda c: c[0], lambda c: (c[0] & False, repair(c[1])), first)[1]

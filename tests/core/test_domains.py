@@ -135,3 +135,25 @@ def test_two_derivatives_in_the_bounds(make, x64):
 
 def test_balls_never_share_compiled_code():
     assert jax.tree.structure(omd.l1_ball()) != jax.tree.structure(omd.l2_ball())
+
+
+@pytest.mark.parametrize("n", [7, 300])
+def test_the_least_loss_under_a_cap_fills_the_cheapest_first(n):
+    rng = np.random.default_rng(n)
+    spread = rng.normal(size=(20, n)) * 10.0 ** rng.integers(-20, 20, (20, n))
+    losses = f32(np.r_[rng.normal(size=(20, n)), rng.integers(-2, 3, (20, n)), spread])
+    cap = 2.5 / n
+    weights = np.clip(1 - cap * np.arange(n), 0, cap)
+    least = omd.simplex(cap=cap).linear_minimum(losses)
+    assert_allclose(least, np.sort(losses).astype(float) @ weights, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["euclidean", "negative_entropy", "log_barrier"])
+def test_many_weights_on_their_cap(name):
+    row, rng = BY_NAME[name], np.random.default_rng(0)
+    x = f32(rng.dirichlet(np.ones(60), 4))
+    grads = f32(rng.normal(size=(4, 60)) * [[1e-2], [1], [1e2], [1e5]])
+    points = omd.mirror_step(x, grads, 1.0, row.regularizer, omd.simplex(cap=0.045))
+    for point, theta in zip(points, row.mirror_map(x) - grads, strict=True):
+        expected = reference.on_simplex(row.mirror_map, theta, 0, 0.045)
+        assert_allclose(point, expected, rtol=1e-4, atol=1e-7)

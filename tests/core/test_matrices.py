@@ -161,3 +161,28 @@ def test_float32_derivative_at_nearly_equal_eigenvalues():
             lambda t, theta=theta: of_eigenvalues(softmax, theta + t * direction), 0.0
         )
         assert_allclose(slope(theta), expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_log_det_follows_short_and_long_steps(dtype):
+    """Short steps refine the last point by products, and long ones decompose."""
+    rng, n = np.random.default_rng(0), 12
+    sizes = np.array([1e-2, 0.3, 3.0])[:, None, None]
+    losses = (sizes * hermitian(rng, 300, 3, n, n, complex=dtype == np.complex64)).astype(dtype)
+    start = np.stack([2 * np.eye(n, dtype=dtype) / n] * 3)
+    last, state = run(omd.mirror_descent(0.5, omd.log_det(), omd.spectrahedron(2.0)), start, losses)
+    omd.check(state)
+    for point, total in zip(last, losses.sum(0, np.result_type(dtype, float)), strict=True):
+        expected = of_eigenvalues(
+            lambda theta: reference.on_simplex(lambda x: -1 / x, theta, 0, 2, 2), -0.5 * total
+        )
+        assert_allclose(point, expected, atol=2e-5)
+        assert np.linalg.eigvalsh(point).min() > 0
+
+
+def test_log_det_on_the_cone_is_an_inverse_or_fails():
+    x, grad = np.eye(12, dtype=np.float32), f32(hermitian(np.random.default_rng(0), 12, 12))
+    grads = np.stack([grad / 100, grad / 10, grad])
+    points = omd.mirror_step(np.stack([x] * 3), grads, 1.0, omd.log_det())
+    assert_allclose(points[:2], np.linalg.inv(x + grads[:2].astype(float)), atol=3e-6)
+    assert np.isnan(points[2]).all()
