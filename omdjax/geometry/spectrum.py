@@ -14,6 +14,7 @@ from omdjax.solvers.box import Solution
 from omdjax.solvers.curves import Bounds
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.floats import eps
+from omdjax.solvers.implicit import differentiated_as
 from omdjax.solvers.perturbation import are_close, taylor
 from omdjax.solvers.records import pytree
 
@@ -57,15 +58,17 @@ class OnSpectrum(Geometry):
         return _value(self, x)
 
     def dual(self, x: jax.Array) -> jax.Array:
-        return _dual(self, x)
+        return differentiated_as(type(self).expanded_dual, type(self).decomposed_dual, self, x)
 
     def solve(
         self, theta: jax.Array, offset: jax.Array, guess: jax.Array, rates: jax.Array | None = None
     ) -> Solution:
         # LAPACK must not see NaN or infinity: it may never return.
         finite = floats.all_finite(theta.reshape(*theta.shape[:-2], -1))[..., None]
-        point, dual, offset, multiplier, failure = _solve(
-            self, jnp.where(finite, theta, 0.0), offset, lax.stop_gradient(guess)
+        point, dual, offset, multiplier, failure = differentiated_as(
+            lambda geometry, *rest: geometry.expanded_solve(*rest)[:5],
+            lambda geometry, *rest: geometry.decomposed_solve(*rest)[:5],
+            *(self, jnp.where(finite, theta, 0.0), offset, lax.stop_gradient(guess)),
         )
         failure = flag(~finite, Failure.NO_SOLUTION, failure)
         return Solution(point, dual, offset, multiplier, failure, failure < 0)
@@ -147,29 +150,6 @@ class OnSpectrum(Geometry):
         else:
             dual = jnp.where(jnp.any(found.held, -1)[..., None, None], dual(), shifted)
         return Solution(point, dual, offset, multiplier, failure, found.held)
-
-
-@jax.custom_jvp
-def _solve(geometry: OnSpectrum, theta: jax.Array, offset: jax.Array, guess: jax.Array) -> Any:
-    return geometry.decomposed_solve(theta, offset, guess)[:5]
-
-
-@_solve.defjvp
-def _solve_jvp(primals: Any, tangents: Any) -> Any:
-    def expanded(geometry: OnSpectrum, theta: jax.Array, offset: jax.Array) -> Any:
-        return geometry.expanded_solve(theta, offset, primals[3])[:5]
-
-    return jax.jvp(expanded, primals[:3], tangents[:3])
-
-
-@jax.custom_jvp
-def _dual(geometry: OnSpectrum, x: jax.Array) -> jax.Array:
-    return geometry.decomposed_dual(x)
-
-
-@_dual.defjvp
-def _dual_jvp(primals: Any, tangents: Any) -> Any:
-    return jax.jvp(lambda geometry, x: geometry.expanded_dual(x), primals, tangents)
 
 
 @jax.custom_jvp

@@ -4,7 +4,6 @@ The state is the source of truth while the parameters are what the last step han
 how a weight that underflows comes back.
 """
 
-import functools
 from typing import Any
 
 import jax
@@ -18,7 +17,7 @@ from omdjax.optimizers.rule import Rule
 from omdjax.optimizers.state import MirrorState
 from omdjax.solvers import floats
 from omdjax.solvers.failure import Failure, flag
-from omdjax.solvers.implicit import with_derivative_of
+from omdjax.solvers.implicit import differentiated_as, with_derivative_of
 from omdjax.solvers.roots import only_if
 
 
@@ -77,7 +76,6 @@ def _signature(geometry: Geometry, like: jax.Array) -> jax.Array:
     return jnp.nan_to_num(geometry.signature(like))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def follow(
     stored: Any,
     rule: Rule,
@@ -92,12 +90,11 @@ def follow(
     Returns:
         That state, and which points lie outside the support. Those keep their old dual.
     """
-    is_edited, resume = _inspect(stored, rule, setting, geometry, state, params, count)
-    return _around(state, lambda rest: only_if(is_edited, lambda now: resume(now[0]), rest))
 
+    def quick(*arguments: Any) -> Any:
+        is_edited, resume = _inspect(stored, *arguments)
+        return _around(arguments[3], lambda rest: only_if(is_edited, lambda c: resume(c[0]), rest))
 
-@follow.defjvp
-def _follow_jvp(stored: Any, primals: Any, tangents: Any) -> Any:
     def differentiable(*arguments: Any) -> Any:
         _, _, geometry, state, params, _ = arguments
         is_edited, resume = _inspect(stored, *arguments)
@@ -114,7 +111,8 @@ def _follow_jvp(stored: Any, primals: Any, tangents: Any) -> Any:
         )
 
     # Recomputing this costs less than storing it for every step of a trajectory.
-    return jax.jvp(jax.checkpoint(differentiable, prevent_cse=False), primals, tangents)
+    formula = jax.checkpoint(differentiable, prevent_cse=False)
+    return differentiated_as(formula, quick, rule, setting, geometry, state, params, count)
 
 
 def _around(state: MirrorState, change: Any) -> tuple[MirrorState, jax.Array]:

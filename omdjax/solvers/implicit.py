@@ -22,6 +22,15 @@ def with_derivative_of(x: jax.Array, value: jax.Array) -> jax.Array:
     return _attach(lambda _, change, __: change, x, lax.stop_gradient(value))
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def differentiated_as(formula: Callable[..., T], quick: Callable[..., T], *inputs: Any) -> T:
+    """`quick(*inputs)`. A derivative uses `formula` in its place, which has the same value."""
+    return implicit(quick, lambda at, changes, _: jax.jvp(formula, at, changes)[1], *inputs)
+
+
+differentiated_as.defjvp(lambda formula, _, inputs, changes: jax.jvp(formula, inputs, changes))
+
+
 def implicit_root(
     residual: Callable[[jax.Array], jax.Array], root: jax.Array, invert: Any = None
 ) -> jax.Array:

@@ -40,18 +40,21 @@ def test_a_scan_of_batched_steps(name, domain, order, x64):
     assert_allclose(jax.jit(order(loss))(0.5), expected, rtol=1e-5)
 
 
-def test_the_outer_derivative_alone_passes_through_the_steps(x64):
-    row = BY_NAME["soft_exploration"]
+@pytest.mark.parametrize(
+    ("name", "domain"), [("tsallis", omd.simplex()), ("von_neumann", omd.spectrahedron())]
+)
+def test_the_outer_derivative_alone_passes_through_the_steps(name, domain, x64):
+    row = BY_NAME[name]
     x, grads = row.start().astype(float), row.grads(3).astype(float)
 
     def score(scale, rate):
-        optimizer = omd.mirror_descent(rate, row.regularizer, omd.simplex())
+        optimizer = omd.mirror_descent(rate, row.regularizer, domain)
 
-        def play(state, grad):
-            point, state = optimizer.step(grad, state)
-            return state, jnp.sin(scale * point[0])
+        def play(carry, grad):
+            point, state = optimizer.step(grad, carry[1], carry[0])
+            return (point, state), jnp.sin(scale * point[0])
 
-        return jax.lax.scan(play, optimizer.init(x), grads)[1].sum()
+        return jax.lax.scan(play, (x * (1 + rate), optimizer.init(x)), grads)[1].sum()
 
     slope = jax.jit(lambda rate: jax.grad(score)(3.0, rate))
     assert_allclose(jax.jit(jax.grad(slope))(0.5), reference.differences(slope, 0.5)[0], rtol=1e-6)
