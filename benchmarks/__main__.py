@@ -6,6 +6,8 @@ import importlib
 import jax
 
 SUITES = ["headline", "pairs", "sizes", "interfaces", "simulation", "applications"]
+if jax.default_backend() != "cpu":
+    SUITES.append("accelerator")
 COLUMNS = [
     "Work",
     "omdjax",

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from scipy import sparse
 
 import omdjax as omd
 from benchmarks import derivations as derived
@@ -111,8 +112,9 @@ def matrix_rows():
         yield step_row(work, regularizer, domain, start, "two `svd`", step, goal=2)
 
 
-def transport_row(n=32):
-    marginals = np.concatenate([np.kron(np.eye(n), np.ones(n)), np.kron(np.ones(n), np.eye(n))])
+def transport_row(n):
+    eye, ones = sparse.eye_array(n), np.ones((1, n))
+    marginals = sparse.vstack([sparse.kron(eye, ones), sparse.kron(ones, eye)])
     polytope = omd.affine(marginals, np.full(2 * n, 1 / n), axis=None)
     problem = omd.negative_entropy(), polytope, lambda: weights((n, n)) / n
     return step_row("Entropy, transport polytope", *problem, "Sinkhorn", textbook.sinkhorn, goal=2)
@@ -171,7 +173,8 @@ def coupled_row(n=100):
 def rows():
     yield from vector_rows()
     yield from matrix_rows()
-    yield transport_row()
+    yield transport_row(32)
+    yield transport_row(256)
     if find_spec("accbpg"):
         yield accbpg_row()
     if find_spec("cvxpy"):

@@ -32,14 +32,18 @@ def seven_arrays(x):
     return Loop(donating(lambda held, grad: tuple(a + grad for a in held)), (x,) * 3, gradients(x))
 
 
+def memory_rows(shapes):
+    for name, (regularizer, domain) in CLOSED_FORMS.items():
+        for shape in shapes:
+            x = weights(shape)
+            ours = optax_loop(omd.mirror_descent(RATE, regularizer, domain), x, gradients(x))
+            work = f"{name}, {shape[0]} x {shape[1]}"
+            yield race(work, "moving seven arrays", ours, seven_arrays(x), agree=finite, goal=0.7)
+
+
 def rows():
     for name, (regularizer, domain, baseline, step, goal) in STEPS.items():
         for digits in range(1, 8):
             start = partial(weights, (10**digits,))
             yield step_row(name, regularizer, domain, start, baseline, step, goal=goal)
-    for name, (regularizer, domain) in CLOSED_FORMS.items():
-        for shape in (1000, 1000), (10_000, 1000):
-            x = weights(shape)
-            ours = optax_loop(omd.mirror_descent(RATE, regularizer, domain), x, gradients(x))
-            work = f"{name}, {shape[0]} x {shape[1]}"
-            yield race(work, "moving seven arrays", ours, seven_arrays(x), agree=finite, goal=0.7)
+    yield from memory_rows([(1000, 1000), (10_000, 1000)])

@@ -98,5 +98,5 @@ def step_row(name, regularizer, domain, start, baseline, step, floor=None, goal=
     is_hermitian = regularizer.ndim == 2 and x.shape[-1] == x.shape[-2]
     grads = gradients(x, symmetric if is_hermitian else normal)
     ours = optax_loop(omd.mirror_descent(RATE, regularizer, domain), x, grads)
-    work = f"{name}, {' x '.join(map(str, x.shape))}"
+    work = f"{name}, {' x '.join(f'{n:,}' if n > 10_000 else str(n) for n in x.shape)}"
     return race(work, baseline, ours, stateless_loop(step, x, grads), floor=floor, goal=goal)

@@ -103,12 +103,8 @@ def follow(
         gradient = geometry.shift(last_theta(geometry, state), state.offset)
         change = geometry.hessian_product(state.point + edit / 2, gradient, edit)
         state = state._replace(dual=with_derivative_of(state.dual + change, state.dual))
-        return _around(
-            state,
-            lambda rest: lax.cond(
-                floats.anywhere(is_edited), lambda: resume(rest[0]), lambda: rest
-            ),
-        )
+        needed = floats.anywhere(is_edited)
+        return _around(state, lambda rest: lax.cond(needed, lambda: resume(rest[0]), lambda: rest))
 
     # Recomputing this costs less than storing it for every step of a trajectory.
     formula = jax.checkpoint(differentiable, prevent_cse=False)

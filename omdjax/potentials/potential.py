@@ -169,8 +169,8 @@ def _degree(traced: Trace, family: Family | None) -> float | None:
     if not isinstance(family, SignedPower) or family.bias or family.support != REAL_LINE:
         return None
     scalar = jax.ShapeDtypeStruct((), traced.point.dtype)
+    slope = translate(jax.grad(functools.partial(parts.outer, ())), scalar)
     with eagerly():
-        slope = translate(jax.grad(functools.partial(parts.outer, ())), scalar)
         at_origin = jax.jit(parts.inner)((), np.zeros(traced.point.shape, scalar.dtype))
     exponent = None if slope is None or slope[1] or at_origin else power_law(slope[0])
     return None if exponent is None else exponent * (family.exponent + 1) + family.exponent

@@ -67,20 +67,27 @@ def total(x: jax.Array) -> jax.Array:
     return totals(x)[0]
 
 
-def _extreme(plain: Any, beats: Any, identity: float) -> Callable[[jax.Array], jax.Array]:
+def _extreme(pick: Any, beats: Any, identity: float) -> Callable[[jax.Array], jax.Array]:
     @jax.custom_batching.custom_vmap
     def reduce(x: jax.Array) -> jax.Array:
-        if _is_short(x) or (x.ndim > 0 and x.size < _FEW):
-            return _reduce_short(lambda a, b: lax.select(beats(a, b), a, b), identity, x)[0]
-        return plain(x, axis=-1, keepdims=True)
+        start = np.array(identity, x.dtype)
+        if x.shape[-1] > _SHORT and x.size < _FEW:
+            # Only a first round, since devices cannot share a reduction by comparison.
+            window = (1,) * (x.ndim - 1) + (_SHORT,)
+            x = lax.reduce_window(
+                x, start, lambda a, b: lax.select(beats(a, b), a, b), window, window, "SAME"
+            )
+        if _is_short(x):
+            return _reduce_short(pick, identity, x)[0]
+        return lax.reduce(x, start, pick, (x.ndim - 1,))[..., None]
 
     reduce.def_vmap(lambda size, is_batched, x: (reduce(x), True))  # To see the whole size.
     return jax.jit(lambda x: reduce(lax.stop_gradient(x)), inline=True)
 
 
-# The extreme entries of each point, as constants. They may skip a NaN, which sums never do.
-largest = _extreme(jnp.max, lax.gt, -np.inf)
-least = _extreme(jnp.min, lax.lt, np.inf)
+# The extreme entries of each point, as constants. A NaN makes them arbitrary: only sums keep it.
+largest = _extreme(lax.max, lax.gt, -np.inf)
+least = _extreme(lax.min, lax.lt, np.inf)
 
 
 def all_finite(x: jax.Array) -> jax.Array:
@@ -105,8 +112,8 @@ anywhere.def_vmap(lambda size, is_batched, mask: (anywhere(mask), False))
 def norm(x: jax.Array) -> jax.Array:
     """The Euclidean norm of each point: no overflow, and a zero derivative at the origin."""
     scale = largest(jnp.abs(x))
-    squares = total(jnp.square(divide_or_zero(jnp.abs(x), scale)))
-    return scale * jnp.sqrt(jnp.where(scale == 0, 1.0, squares))
+    squares = total(jnp.square(divide(jnp.abs(x), jnp.where(scale == 0, 1.0, scale))))
+    return scale * jnp.sqrt(jnp.where(squares == 0, 1.0, squares))
 
 
 def at_full_precision(product: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:

@@ -144,9 +144,12 @@ def _bracket(problem: Problem, mass: jax.Array, like: jax.Array) -> Bracket | No
     if problem.upper is None:
         is_linear = isinstance(problem.curve, Family) and problem.curve.exponent == 1
         return (like - jnp.inf, like + jnp.inf) if is_linear else None
-    # One end puts all weights below their mean, and the other all above it.
-    even = clamp(mass / problem.theta.shape[-1], problem.lower, problem.upper)
-    gaps = problem.curve.forward(even) - problem.theta
+    # One end puts all weights below those of a feasible point, and the other all above them.
+    n, floor = problem.theta.shape[-1], 0 * mass if problem.lower is None else problem.lower
+    spare = mass / n - jnp.mean(floor, -1, keepdims=True)
+    room = jnp.minimum(problem.upper - floor, n * spare)
+    feasible = floor + room * divide_or_zero(spare, jnp.mean(room, -1, keepdims=True))
+    gaps = problem.curve.forward(feasible) - problem.theta
     gaps = gaps if problem.rates is None else gaps / problem.rates
     return floats.least(gaps), largest(gaps)
 
@@ -155,10 +158,8 @@ def _narrow(
     bracket: Bracket, shift: jax.Array, residual: jax.Array, proposal: jax.Array
 ) -> tuple[Bracket, jax.Array]:
     """The bracket after a trial of `shift`, and its middle in place of a proposal outside it."""
-    low, high = (
-        jnp.where(residual > 0, bracket[0], shift),
-        jnp.where(residual > 0, shift, bracket[1]),
-    )
+    low = jnp.where(residual > 0, bracket[0], shift)
+    high = jnp.where(residual > 0, shift, bracket[1])
     return (low, high), jnp.where((low < proposal) & (proposal < high), proposal, (low + high) / 2)
 
 

@@ -37,7 +37,9 @@ def main():
     x, grad = np.full((4, 8), 0.125, np.float32), rng.standard_normal((4, 8), np.float32)
     either = [P("d"), P(None, "d")]
     compare(omd.hedge(0.5), x, grad, either)
+    compare(omd.hedge(0.5), np.tile(x, 10), np.tile(grad, 10), either[1:])
     compare(omd.ftrl(0.5, omd.soft_exploration(0.1), omd.simplex(cap=0.3)), x, grad, either[1:])
+    compare(omd.mirror_descent(0.5, omd.p_norm(1.5)), x, grad, [])
     coupled = omd.Regularizer(lambda x: x @ x + jnp.sum(jnp.diff(x) ** 2))
     compare(omd.mirror_descent(0.5, coupled), x, grad, either[:1])
     identity = np.stack([np.eye(4, dtype=np.float32) / 4] * 4)

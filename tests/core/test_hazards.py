@@ -157,3 +157,13 @@ def test_nan_is_seen_in_large_arrays(regularizer):
     point = step(np.full_like(grads, 1e-3), grads, regularizer, omd.simplex())
     assert np.isnan(point[7]).all()
     assert_allclose(np.delete(point, 7, 0), 1e-3, rtol=1e-5)
+
+
+@pytest.mark.parametrize("n", [3, 100, 5000])
+def test_a_nan_among_zeros_fails_the_step(n):
+    grads = np.zeros((3, n), np.float32)
+    grads[0, 0] = grads[1, -1] = np.nan
+    optimizer = omd.mirror_descent(1.0, omd.euclidean(), omd.l2_ball())
+    _, state = optimizer.step(grads, optimizer.init(np.zeros_like(grads)))
+    assert state.failure.ravel().tolist() == [1, 1, 0]
+    assert np.isfinite(state.dual).all()
