@@ -84,6 +84,7 @@ def compare(
     *,
     agree: Callable[[Any, Any], None] | None = None,
     units: tuple[float, float] = (1, 1),
+    seconds: float = 1.0,
     **columns: Any,
 ) -> Row:
     """Checks and times two functions.
@@ -95,11 +96,12 @@ def compare(
         theirs: Runs the baseline.
         agree: Raises if the two results differ; `close()` by default.
         units: The units of work, such as rounds, in one call of each.
+        seconds: How long to time them.
         **columns: `floor`, `goal` or `memory`.
     """
     result, first_call = timed(ours)
     (agree or close())(result, timed(theirs)[0])
-    times = np.divide(best_times(ours, theirs), units)
+    times = np.divide(best_times(ours, theirs, seconds=seconds), units)
     if isinstance(ours, functools.partial) and hasattr(ours.func, "lower"):
         columns["memory"] = peak_memory(ours.func, *ours.args)
     return Row(work, baseline, *times, first_call, **columns)

@@ -18,6 +18,7 @@ from benchmarks.workloads import (
 )
 
 LARGE = (1000, 1000)
+SECONDS = 6  # A shared cache can stay slow for several.
 
 # The work, its regularizer, domain and start, the baseline's name and step, the floor and the goal.
 TABLE = [
@@ -40,7 +41,7 @@ TABLE = [
 
 def rows():
     for entry in TABLE:
-        yield step_row(*entry)
+        yield step_row(*entry, seconds=SECONDS)
 
     x = weights(LARGE)
     spelled = omd.Regularizer(lambda x: jnp.sum(x * jnp.log(x)))
@@ -48,4 +49,5 @@ def rows():
         optax_loop(omd.mirror_descent(RATE, regularizer, omd.simplex()), x, gradients(x))
         for regularizer in (spelled, omd.negative_entropy())
     )
-    yield race("A user's entropy, 1000 x 1000", "the built-in", ours, theirs, floor=0.9, goal=1)
+    work = "A user's entropy, 1000 x 1000"
+    yield race(work, "the built-in", ours, theirs, floor=0.9, goal=1, seconds=SECONDS)

@@ -92,11 +92,12 @@ def race(work, baseline, ours, theirs, agree=same_step, **columns):
     return row._replace(memory=peak_memory(ours.step, ours.carry, next(ours.grads)))
 
 
-def step_row(name, regularizer, domain, start, baseline, step, floor=None, goal=None):
+def step_row(name, regularizer, domain, start, baseline, step, floor=None, goal=None, seconds=1.0):
     """One `update` and `apply_updates` against one textbook `step`, from `start()`."""
     x = start()
     is_hermitian = regularizer.ndim == 2 and x.shape[-1] == x.shape[-2]
     grads = gradients(x, symmetric if is_hermitian else normal)
     ours = optax_loop(omd.mirror_descent(RATE, regularizer, domain), x, grads)
     work = f"{name}, {' x '.join(f'{n:,}' if n > 10_000 else str(n) for n in x.shape)}"
-    return race(work, baseline, ours, stateless_loop(step, x, grads), floor=floor, goal=goal)
+    theirs = stateless_loop(step, x, grads)
+    return race(work, baseline, ours, theirs, floor=floor, goal=goal, seconds=seconds)

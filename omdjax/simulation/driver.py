@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import subjaxprs
 from jax.sharding import Mesh
 
 from omdjax.simulation.bundle import Bundle
@@ -23,6 +24,7 @@ _WORK_PER_CALL = 2**26  # enough to hide the cost of a call
 _WORK_PER_CORE = 2**12  # in one round: with less, a core spends its time starting kernels
 _WORK_TO_START_A_ROUND = 2**9
 _MOST_CALLS = 200
+_LAPACK = {"cholesky", "eig", "eigh", "geqrf", "lu", "qr", "svd", "triangular_solve"}
 
 
 def mesh_for(runs: int, devices: Sequence[Any] | None) -> Mesh | None:
@@ -72,6 +74,9 @@ def _play_in_calls(
     # XLA runs a loop of small kernels on one CPU core, so each core gets a loop of its own.
     cores = _usable_cores() if mesh is None and jax.default_backend() == "cpu" else 1
     parts = max(1, min(cores, runs, work // _WORK_PER_CORE))
+    # A batch of decompositions waits for XLA's own threads, so several at once can deadlock.
+    if parts > 1 and _decomposes(_one_round.trace(bundle, state).jaxpr.jaxpr):
+        parts = 1
     if mesh is not None:  # Arrays that are committed to other devices cannot enter the mesh.
         bundle, state = jax.device_get((bundle, state))
     states = scatter(state, mesh=mesh, parts=parts)
@@ -95,6 +100,11 @@ def _play_in_calls(
                 taken.append([record for _, record in outputs])
             bar.update(int(own_gaps.sum()))
     return states, taken
+
+
+def _decomposes(jaxpr: Any) -> bool:
+    is_direct = any(eqn.primitive.name in _LAPACK for eqn in jaxpr.eqns)
+    return is_direct or any(map(_decomposes, subjaxprs(jaxpr)))
 
 
 def _usable_cores() -> int:

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -242,3 +244,20 @@ MATRICES = environments.sequence(np.zeros((50, 2, 2)))
 def test_bad_input_is_named(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         simulate(**options)
+
+
+def test_rounds_that_decompose_are_not_split_over_threads(monkeypatch):
+    """Batched decompositions from several threads can deadlock."""
+    threads = []
+
+    def pool(count):
+        threads.append(count)
+        return ThreadPoolExecutor(1)
+
+    monkeypatch.setattr(driver, "ThreadPoolExecutor", pool)
+    monkeypatch.setattr(driver, "_usable_cores", lambda: 2)
+    vectors = omd.hedge(0.1), omd.environments.bernoulli([0.5] * 16)
+    matrices = omd.matrix_multiplicative_weights(0.1), omd.environments.spiked(np.ones(4))
+    for learner, environment in (vectors, matrices):
+        omd.simulate(learner, environment, rounds=2, runs=512, key=jax.random.key(0))
+    assert threads == [2, 1]
