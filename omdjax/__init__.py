@@ -14,6 +14,7 @@ from omdjax.domains import (
     spectrahedron,
     unconstrained,
 )
+from omdjax.methods import Aim, LeafState, Method
 from omdjax.optimizers import (
     MirrorProxResult,
     MirrorState,
@@ -28,6 +29,7 @@ from omdjax.optimizers import (
     mirror_step,
     multiplicative_weights,
     spectral_hypentropy_update,
+    version_1_layout,
 )
 from omdjax.regularizers import (
     Regularizer,
@@ -48,8 +50,11 @@ from omdjax.regularizers import (
 from omdjax.simulation import simulate
 
 __all__ = [
+    "Aim",
     "Domain",
     "Feasibility",
+    "LeafState",
+    "Method",
     "MirrorProxResult",
     "MirrorState",
     "Optimizer",
@@ -97,5 +102,6 @@ __all__ = [
     "spectral_hypentropy_update",
     "tsallis",
     "unconstrained",
+    "version_1_layout",
     "von_neumann",
 ]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from omdjax.inputs import as_array
 from omdjax.simulation import Result
 
 if TYPE_CHECKING:
@@ -123,7 +124,9 @@ def simplex_trajectory(
         >>> ax.lines[-1].get_xydata().tolist()
         [[0.0, 0.0], [0.5, 0.0]]
     """
-    paths = {label: np.asarray(path, float) for label, path in _labelled(points, "").items()}
+    paths = {
+        label: np.asarray(as_array(path), float) for label, path in _labelled(points, "").items()
+    }
     for path in paths.values():
         if path.ndim < 2 or path.shape[-1] != 3:
             raise ValueError(f"A path must have shape [steps, 3], but has {path.shape}.")

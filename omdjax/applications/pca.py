@@ -9,8 +9,8 @@ from jax.typing import ArrayLike
 
 from omdjax.bandits.tuning import as_horizon
 from omdjax.domains import spectrahedron
-from omdjax.environments.arguments import as_count
 from omdjax.environments.sampling import draw_subset
+from omdjax.inputs import as_count, as_wide
 from omdjax.optimizers import Optimizer, ftrl
 from omdjax.regularizers import von_neumann
 
@@ -76,7 +76,7 @@ def principal_components(point: ArrayLike, rank: int, *, key: jax.Array | None =
         >>> abs(omd.principal_components([[0.1, 0.0], [0.0, 0.9]], 1)).tolist()
         [[0.0, 1.0]]
     """
-    matrix, rank = jnp.asarray(point), as_count("rank", rank)
+    matrix, rank = as_wide(point), as_count("rank", rank)
     if matrix.ndim != 2 or not rank <= matrix.shape[0] == matrix.shape[1]:
         raise ValueError(f"`point` must be square with at least {rank} rows: got {matrix.shape}.")
     values, vectors = jnp.linalg.eigh(matrix)

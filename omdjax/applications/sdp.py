@@ -6,17 +6,25 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 from jax.typing import ArrayLike
 
-from omdjax.environments.arguments import as_count, as_losses, known
-from omdjax.optimizers import hedge, matrix_multiplicative_weights
+from omdjax.compiler.precision import matmul
+from omdjax.compiler.staging import call
+from omdjax.inputs import (
+    as_array,
+    as_count,
+    as_data,
+    as_wide,
+    difference,
+    known,
+    split_identity,
+)
+from omdjax.optimizers import MirrorState, Optimizer, hedge, matrix_multiplicative_weights
+from omdjax.records import pytree
+from omdjax.rounds import MOST_ROUNDS, Game, play
 from omdjax.solvers.compensated import Sum
-from omdjax.solvers.floats import matmul
 from omdjax.solvers.perturbation import hermitian
 
-# The stopping test costs a decomposition of its own, so it is not made every round.
-_ROUNDS_PER_TEST = 8
 # The share of the margin by which an answer must hold, so that it survives rounding.
 _CLEARANCE = 1 / 16
 
@@ -89,7 +97,9 @@ def sdp_feasibility(
     matrices = _homogeneous(constraints, bounds)
     _check_margin(margin, matrices)
     margin = jnp.asarray(margin, matrices.real.dtype)
-    result = _play(matrices, margin, as_count("max_rounds", max_rounds))
+    game, first = call(_first_round, matrices, margin)
+    _, answers = play(game, first, [min(as_count("max_rounds", max_rounds), MOST_ROUNDS)])
+    result = jax.tree.map(lambda last: last[0], answers)
     decided = known(result.feasible | result.refuted)
     if decided is not None and not decided:
         raise RuntimeError(
@@ -101,17 +111,21 @@ def sdp_feasibility(
 
 def _homogeneous(constraints: Any, bounds: ArrayLike) -> jax.Array:
     """Checks the constraints, and returns the Hermitian matrices `A_j - b_j I`."""
-    if isinstance(constraints, list | tuple):
-        constraints = [a.toarray() if scipy.sparse.issparse(a) else a for a in constraints]
-    matrices = as_losses("constraints", constraints, 3)
-    count, rows, columns = matrices.shape
+    matrices, sides = as_array(constraints, "`constraints`"), as_array(bounds, "`bounds`")
+    as_data("bounds", sides, 0, 1)
+    count, rows, columns = as_data("constraints", matrices, 3).shape
     if rows != columns:
         raise ValueError(f"`constraints` must be square matrices, but are {rows} x {columns}.")
-    sides = as_losses("bounds", bounds, 0, 1).astype(matrices.dtype)
     if sides.shape not in ((), (count,)):
         raise ValueError(f"`bounds` has {len(sides)} entries, for {count} constraints.")
-    identity = jnp.eye(rows, dtype=matrices.dtype)[None]
-    return hermitian(matrices) - sides.reshape(-1, 1, 1) * identity
+    # A bound may cancel most of a diagonal, so they meet before either is rounded.
+    centred, offsets = split_identity(matrices)
+    shifts = difference(offsets, sides.reshape(-1, 1, 1))
+    centred = as_wide(centred)
+    return (
+        hermitian(centred)
+        + as_wide(shifts).astype(centred.dtype) * np.eye(rows, dtype=centred.dtype)[None]
+    )
 
 
 def _check_margin(margin: ArrayLike, matrices: jax.Array) -> None:
@@ -127,50 +141,59 @@ def _check_margin(margin: ArrayLike, matrices: jax.Array) -> None:
         )
 
 
-@jax.jit
-def _play(matrices: jax.Array, margin: jax.Array, max_rounds: int) -> Feasibility:
+class _State(NamedTuple):
+    matrix_player: MirrorState
+    constraint_player: MirrorState
+    densities: Sum
+    weights: Sum
+
+
+def _players() -> tuple[Optimizer, Optimizer]:
+    return matrix_multiplicative_weights(0.5, optimistic=True), hedge(0.5, optimistic=True)
+
+
+@pytree
+class _Feasibility(Game):
+    flat: jax.Array  # a row for each constraint, divided by `width`
+    width: jax.Array  # their largest spectral norm
+    margin: jax.Array
+
+    rounds_per_test = 8  # The test costs a decomposition of its own.
+
+    def slacks(self, density: jax.Array) -> jax.Array:
+        return matmul(self.flat, density.conj().ravel()).real
+
+    def mixture(self, weights: jax.Array) -> jax.Array:
+        size = math.isqrt(self.flat.shape[1])
+        return matmul(weights.astype(self.flat.dtype), self.flat).reshape(size, size)
+
+    def play_round(self, state: _State) -> _State:
+        matrix_player, constraint_player = _players()
+        density, weights = state.matrix_player.point, state.constraint_player.point
+        return _State(
+            matrix_player.step(-self.mixture(weights), state.matrix_player)[1],
+            constraint_player.step(self.slacks(density), state.constraint_player)[1],
+            state.densities.add(density),
+            state.weights.add(weights),
+        )
+
+    def record(self, state: _State, played: jax.Array) -> Feasibility:
+        densities, weights = state.densities.total, state.weights.total
+        density, certificate = densities / jnp.trace(densities), weights / weights.sum()
+        slack = self.width * self.slacks(density).min()
+        slack_bound = self.width * jnp.linalg.eigvalsh(self.mixture(certificate))[-1]
+        refuted = (slack < 0) & (slack_bound < self.margin)
+        return Feasibility(slack >= 0, refuted, density, slack, certificate, slack_bound, played)
+
+    def is_over(self, record: Feasibility) -> jax.Array:
+        clearance = _CLEARANCE * self.margin
+        return ~((record.slack < clearance) & (record.slack_bound > self.margin - clearance))
+
+
+def _first_round(matrices: jax.Array, margin: jax.Array) -> tuple[_Feasibility, _State]:
     count, size, _ = matrices.shape
     width = jnp.maximum(jnp.abs(jnp.linalg.eigvalsh(matrices)).max(), margin)
     flat = (matrices / width.astype(matrices.dtype)).reshape(count, -1)
-    matrix_player = matrix_multiplicative_weights(0.5, optimistic=True)
-    constraint_player = hedge(0.5, optimistic=True)
-
-    def slacks(density: jax.Array) -> jax.Array:
-        return matmul(flat, density.conj().ravel()).real
-
-    def mixture(weights: jax.Array) -> jax.Array:
-        return matmul(weights.astype(flat.dtype), flat).reshape(size, size)
-
-    def play_round(_: jax.Array, carry: Any) -> Any:
-        matrix_state, constraint_state, densities, weights = carry
-        return (
-            matrix_player.step(-mixture(constraint_state.point), matrix_state)[1],
-            constraint_player.step(slacks(matrix_state.point), constraint_state)[1],
-            densities.add(matrix_state.point),
-            weights.add(constraint_state.point),
-        )
-
-    def answer(densities: jax.Array, weights: jax.Array, rounds: jax.Array) -> Feasibility:
-        density, certificate = densities / jnp.trace(densities), weights / weights.sum()
-        slack = width * slacks(density).min()
-        slack_bound = width * jnp.linalg.eigvalsh(mixture(certificate))[-1]
-        refuted = (slack < 0) & (slack_bound < margin)
-        return Feasibility(slack >= 0, refuted, density, slack, certificate, slack_bound, rounds)
-
-    def is_open(loop: tuple[Any, Feasibility]) -> jax.Array:
-        result = loop[1]
-        return (
-            (result.slack < _CLEARANCE * margin)
-            & (result.slack_bound > (1 - _CLEARANCE) * margin)
-            & (result.rounds < max_rounds)
-        )
-
-    def advance(loop: tuple[Any, Feasibility]) -> tuple[Any, Feasibility]:
-        carry = jax.lax.fori_loop(0, _ROUNDS_PER_TEST, play_round, loop[0])
-        return carry, answer(carry[2].total, carry[3].total, loop[1].rounds + _ROUNDS_PER_TEST)
-
-    density = jnp.eye(size, dtype=flat.dtype) / size
-    weights = jnp.full(count, 1 / count, margin.dtype)
-    states = matrix_player.init(density), constraint_player.init(weights)
-    carry = *states, Sum.zeros_like(density), Sum.zeros_like(weights)
-    return jax.lax.while_loop(is_open, advance, (carry, answer(density, weights, jnp.int32(0))))[1]
+    starts = jnp.eye(size, dtype=flat.dtype) / size, jnp.full(count, 1 / count, margin.dtype)
+    states = [player.init(start) for player, start in zip(_players(), starts, strict=True)]
+    return _Feasibility(flat, width, margin), _State(*states, *map(Sum.zeros_like, starts))

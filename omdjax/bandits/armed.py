@@ -9,13 +9,12 @@ from jax.typing import ArrayLike, DTypeLike
 
 from omdjax.bandits.estimators import importance_weighted
 from omdjax.bandits.tuning import mixed, uniform
-from omdjax.domains import Simplex
-from omdjax.environments.arguments import require_within
 from omdjax.environments.sampling import draw_index
+from omdjax.inputs import require_within
 from omdjax.optimizers import Optimizer
+from omdjax.optimizers.player import Player
+from omdjax.records import pytree
 from omdjax.simulation import Learner
-from omdjax.solvers.arguments import holds
-from omdjax.solvers.records import pytree
 
 Estimator = Callable[[jax.Array, jax.Array, jax.Array, jax.Array], jax.Array]
 
@@ -28,7 +27,7 @@ class ArmBandit(Learner):
 
     loss_range = (0.0, 1.0)
 
-    def optimizer(self, arms: int) -> Optimizer:
+    def optimizer(self, arms: int) -> Any:
         raise NotImplementedError
 
     def init(self, size: int, dtype: DTypeLike = float) -> Any:
@@ -52,17 +51,16 @@ class ArmBandit(Learner):
 
 @pytree
 class FromOptimizer(ArmBandit):
-    given: Optimizer
+    given: Player
     estimator: Estimator | None
     exploration: ArrayLike | None
     loss_range: tuple[float, float] = (0.0, 1.0)
 
-    def optimizer(self, arms: int) -> Optimizer:
+    def optimizer(self, arms: int) -> Any:
         return self.given
 
     def init(self, size: int, dtype: DTypeLike = float) -> Any:
-        zeros = jnp.zeros(size, dtype)
-        return self.given.init(self.given.regularizer.inverse_map(zeros, self.given.domain))
+        return self.given.init_at_minimum(jnp.zeros(size, dtype))
 
     def probabilities(self, state: Any) -> jax.Array:
         return state.point if self.exploration is None else mixed(state.point, self.exploration)
@@ -103,17 +101,12 @@ def from_optimizer(
         >>> int(learner.probabilities(state).argmax())
         1
     """
-    if not isinstance(optimizer, Optimizer):
-        raise TypeError(
-            "`optimizer` must be one of omdjax's, such as `ftrl(rate, regularizer, simplex())`, "
-            f"but is a {type(optimizer).__name__}."
-        )
-    domain = optimizer.domain
-    if not isinstance(domain, Simplex) or holds(domain.total, lambda total: total != 1):
+    player = Player.of(optimizer)
+    if not (domain := player.domain).holds_probabilities:
         raise ValueError(
             f"A bandit needs probabilities: give the optimizer `simplex()`, not {domain!r}."
         )
     if exploration is not None:
         require_within("exploration", exploration, 0, 1)
     lower, upper = loss_range
-    return FromOptimizer(optimizer, estimator, exploration, (float(lower), float(upper)))
+    return FromOptimizer(player, estimator, exploration, (float(lower), float(upper)))

@@ -11,11 +11,11 @@ from omdjax.bandits.armed import ArmBandit
 from omdjax.bandits.estimators import importance_weighted
 from omdjax.bandits.tuning import as_horizon, check_rate, horizon_or_rate, log_size, mixed
 from omdjax.domains import simplex
-from omdjax.environments.arguments import require_within
+from omdjax.inputs import require_within
 from omdjax.optimizers import Optimizer, ftrl, mirror_descent
+from omdjax.records import pytree
 from omdjax.regularizers import Regularizer, negative_entropy, tsallis
 from omdjax.regularizers import log_barrier as log_barrier_regularizer
-from omdjax.solvers.records import pytree
 
 
 class ScheduledBandit(ArmBandit):
@@ -33,7 +33,9 @@ class ScheduledBandit(ArmBandit):
 
     def follow(self, regularizer: Regularizer, arms: int, scale: Any = 1) -> Optimizer:
         # The first step has count 0, and makes the point for the second round.
-        return ftrl(lambda count: scale * self.rate(arms, count + 2), regularizer, simplex())
+        return ftrl(
+            lambda count: scale * self.rate(arms, count + 2), regularizer.held_constant(), simplex()
+        )
 
 
 def _check_schedule(learning_rate: Any) -> None:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from omdjax.environments.sampling import pick
+from omdjax.inputs import as_inexact
 
 
 def importance_weighted(
@@ -36,7 +37,7 @@ def importance_weighted(
         >>> omd.bandits.importance_weighted([0.25, 0.75], 0, 0.5).tolist()
         [2.0, 0.0]
     """
-    chances, arm = jnp.asarray(probabilities), jnp.asarray(arm)
+    chances, arm = jnp.asarray(as_inexact(probabilities)), jnp.asarray(arm)
     loss, baseline, gamma = (
         jnp.asarray(value, chances.dtype) for value in (loss, baseline, implicit_exploration)
     )

@@ -11,11 +11,11 @@ from omdjax.bandits.armed import ArmBandit
 from omdjax.bandits.estimators import importance_weighted
 from omdjax.bandits.tuning import as_horizon, check_rate, log_size
 from omdjax.domains import simplex
-from omdjax.environments.arguments import require_within
 from omdjax.environments.sampling import draw_index
+from omdjax.inputs import require_within
 from omdjax.optimizers import Optimizer, ftrl
+from omdjax.records import pytree
 from omdjax.regularizers import soft_exploration as soft_exploration_regularizer
-from omdjax.solvers.records import pytree
 
 
 @pytree
@@ -30,7 +30,7 @@ class SoftExploration(ArmBandit):
         if rate is None:
             tuned = jnp.sqrt(log_size(arms) / jnp.asarray(self.budget, float)) / 5
             rate = jnp.minimum(tuned, 1 / (15 * arms))
-        return ftrl(rate, soft_exploration_regularizer(2 * rate), simplex())
+        return ftrl(rate, soft_exploration_regularizer(2 * rate).held_constant(), simplex())
 
 
 def soft_exploration(

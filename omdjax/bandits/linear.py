@@ -9,14 +9,14 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from omdjax.bandits.tuning import check_rate, horizon_or_rate
-from omdjax.environments.arguments import dual_exponent, known, require_within
+from omdjax.compiler.threefry import draw_uniform
 from omdjax.environments.arms import vector_norm
 from omdjax.environments.base import Losses, dense
-from omdjax.environments.sampling import draw_uniform
+from omdjax.inputs import dual_exponent, known, require_within
 from omdjax.optimizers import Optimizer, ftrl
+from omdjax.records import pytree
 from omdjax.regularizers import lp_barrier
 from omdjax.simulation.learner import ROUNDING, Learner
-from omdjax.solvers.records import pytree
 
 
 class BallState(NamedTuple):
@@ -32,7 +32,6 @@ class LpBall(Learner):
     exploration: Any
 
     loss_range = (-1.0, 1.0)
-    pulls_arms = False
 
     def rate(self, size: int) -> Any:
         if self.learning_rate is None:
@@ -40,7 +39,7 @@ class LpBall(Learner):
         return self.learning_rate
 
     def optimizer(self, size: int) -> Optimizer:
-        return ftrl(self.rate(size), lp_barrier(self.p))
+        return ftrl(self.rate(size), lp_barrier(self.p).held_constant())
 
     def init(self, size: int, dtype: DTypeLike = float) -> BallState:
         return BallState(self.optimizer(size).init(jnp.zeros(size, dtype)), jnp.bool(False))

@@ -13,15 +13,15 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from omdjax.bandits.tuning import check_rate, horizon_or_rate, mixed, uniform
+from omdjax.compiler.precision import matmul
 from omdjax.domains import simplex
 from omdjax.environments.base import Losses, LowRank
 from omdjax.environments.sampling import draw_index, pick
+from omdjax.inputs import positive
 from omdjax.optimizers import mirror_descent
+from omdjax.records import pytree
 from omdjax.regularizers import log_barrier
 from omdjax.simulation.learner import ROUNDING, Learner
-from omdjax.solvers.arguments import positive
-from omdjax.solvers.floats import matmul
-from omdjax.solvers.records import pytree
 
 
 @pytree
@@ -33,7 +33,6 @@ class BanditPca(Learner):
 
     loss_range = (-1.0, 1.0)
     loss_ndim = 2
-    pulls_arms = False
 
     def tuned_rate(self, size: int, scale: Any) -> Any:
         if self.learning_rate is not None:

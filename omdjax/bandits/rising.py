@@ -15,9 +15,9 @@ from omdjax.bandits.tuning import as_horizon, check_rate, mixed, uniform
 from omdjax.domains import simplex
 from omdjax.environments.sampling import draw_index
 from omdjax.optimizers import Optimizer, mirror_descent
+from omdjax.records import pytree
 from omdjax.regularizers import log_barrier
-from omdjax.simulation import Learner
-from omdjax.solvers.records import pytree
+from omdjax.simulation.learner import Learner, redefines
 
 
 class RisingRates(NamedTuple):
@@ -179,6 +179,11 @@ class Corral(Learner):
         )
 
 
+def _sees_its_arm_alone(base: Any) -> bool:
+    hooks = "sees", "feedback", "cost"
+    return isinstance(base, Learner) and not any(redefines(base, hook) for hook in hooks)
+
+
 def corral(
     bases: Sequence[Learner], learning_rate: ArrayLike | None = None, *, horizon: int
 ) -> Corral:
@@ -191,7 +196,10 @@ def corral(
     Neyshabur and Schapire, "Corralling a band of bandit algorithms" (2017).
 
     Args:
-        bases: The M learners, each of which pulls arms.
+        bases: The M learners, each of which pulls arms. The guarantee needs them to be stable:
+            fed losses that are weighted by up to rho, a base's regret may grow only as `rho^a`
+            with a <= 1. The paper restarts a base with a retuned rate when its threshold rises.
+            That is left to the base, so give it a rate that suits such losses.
         learning_rate: The first eta; by default `sqrt(M / T)`.
         horizon: The number of rounds T that it is tuned to.
 
@@ -206,7 +214,10 @@ def corral(
         [0.5, 0.5]
     """
     bases = tuple(bases)
-    if not bases or not all(isinstance(base, Learner) and base.pulls_arms for base in bases):
-        raise ValueError("`bases` must be one or more bandits that pull arms, such as `exp3()`.")
+    if not bases or not all(map(_sees_its_arm_alone, bases)):
+        raise ValueError(
+            "`bases` must be one or more bandits that pull arms and see only that arm's loss, such"
+            " as `exp3()`."
+        )
     check_rate(learning_rate, constant=True)
     return Corral(bases, learning_rate, as_horizon(horizon))

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from omdjax.environments.arguments import as_count, require_within
+from omdjax.inputs import as_count, require_within
 
 
 def as_horizon(horizon: Any) -> float:

@@ -1,31 +1,17 @@
 """The sets that a point is kept in."""
 
-from omdjax.domains.base import Domain
-from omdjax.domains.equations import Affine, affine
-from omdjax.domains.matrix import NuclearBall, Spectrahedron, nuclear_ball, spectrahedron
-from omdjax.domains.vector import (
-    Box,
-    L1Ball,
-    L2Ball,
-    Simplex,
-    Unconstrained,
-    box,
-    l1_ball,
-    l2_ball,
-    simplex,
-    unconstrained,
-)
+from omdjax.domains.base import Acts, Domain
+from omdjax.domains.equations import affine
+from omdjax.domains.matrix import nuclear_ball, spectrahedron
+from omdjax.domains.vector import Simplex, box, l1_ball, l2_ball, simplex, unconstrained
+from omdjax.solvers.box import Problem, Solution
 
 __all__ = [
-    "Affine",
-    "Box",
+    "Acts",
     "Domain",
-    "L1Ball",
-    "L2Ball",
-    "NuclearBall",
+    "Problem",
     "Simplex",
-    "Spectrahedron",
-    "Unconstrained",
+    "Solution",
     "affine",
     "box",
     "l1_ball",

@@ -3,28 +3,33 @@
 import dataclasses
 import functools
 import pickle
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
 from omdjax.domains.base import Domain, empty
 from omdjax.domains.layout import Axis, Layout, as_axis
+from omdjax.inputs import as_array, as_sparse, checked, is_concrete
+from omdjax.records import static
 from omdjax.solvers.affine import on_affine
-from omdjax.solvers.arguments import as_array, checked, is_concrete
 from omdjax.solvers.box import Problem, Solution
 from omdjax.solvers.equations import Dense, Matrix, compressed
-from omdjax.solvers.records import pytree, static
 
 _ROUNDING = 1e-5  # Redundant rows may disagree by this much, as sums of float32 data do.
 
 
-@pytree
 class Affine(Domain):
     matrix: Matrix
     target: Any
     axis: Axis = static(default=-1)
+
+    takes_coupled = True
+
+    def batch_axes(self) -> Any:
+        return Affine(cast(Matrix, None), 0, self.axis)
 
     def fit(self, layout: Layout) -> Self:
         if self.matrix.shape[1] != layout.size or self.target.shape[:-1] not in (
@@ -37,7 +42,10 @@ class Affine(Domain):
                 f" {layout.size}. Give A a column for each coordinate, or set axis=."
             )
         padding = (1,) * (len(layout.batch_shape) + 1 - self.target.ndim)
-        target, matrix = self.target.reshape(padding + self.target.shape), self.matrix
+        factors = _unit_factors(self.matrix.row_entries())  # An equation's units mean nothing.
+        target = self.target.reshape(padding + self.target.shape)
+        target = target * factors.reshape((1,) * (target.ndim - 1) + (-1,))
+        matrix = self.matrix.scaled(factors)
         if isinstance(matrix, Dense) and is_concrete(matrix):
             matrix = compressed(np.asarray(matrix.entries))
         return dataclasses.replace(self, matrix=matrix, target=target)
@@ -54,6 +62,13 @@ class Affine(Domain):
         return self.matrix.times(x) - self.target
 
 
+def _unit_factors(rows: Any) -> Any:
+    """The powers of two that bring each row's largest entry near 1, and so round nothing."""
+    xp: Any = np if is_concrete(rows) else jnp
+    sizes = xp.abs(rows if xp is np else jax.lax.stop_gradient(rows)).max(axis=1)
+    return 2.0 ** -xp.round(xp.log2(xp.where(sizes > 0, sizes, 1.0)))
+
+
 @functools.lru_cache(maxsize=4)
 def _is_infeasible(equations: bytes, lower: float, upper: float) -> bool:
     """The equations come pickled, so that they can be the cache's key."""
@@ -61,8 +76,14 @@ def _is_infeasible(equations: bytes, lower: float, upper: float) -> bool:
 
     matrix, target = pickle.loads(equations)
     a, b = matrix.to_scipy(), np.asarray(target, np.float64).ravel()
+    # The solver's tolerances are absolute, and it drops small entries, so the units must be even.
+    units = _unit_factors(abs(a).max(axis=0).toarray().reshape(-1, 1))
+    a, size = a * units, np.abs(b).max() or 1.0
+    if np.any((abs(a.data) < 1e-8) & (a.data != 0)):
+        return False
+    bounds = np.outer(1 / (units * size), [lower, upper])
     options = {"time_limit": 1.0}  # A larger problem reports its failure from the step.
-    result = linprog(np.zeros(a.shape[1]), A_eq=a, b_eq=b, bounds=(lower, upper), options=options)
+    result = linprog(np.zeros(a.shape[1]), A_eq=a, b_eq=b / size, bounds=bounds, options=options)
     return result.status == 2
 
 
@@ -84,12 +105,10 @@ def affine(A: Any, b: Any, *, axis: Axis = -1) -> Domain:
     """
     target = _finite("b", b)
     if is_sparse := scipy.sparse.issparse(A):
-        matrix = scipy.sparse.csr_array(A, copy=True)
-        matrix.data = _finite("A", matrix.data)
-        matrix.sum_duplicates()
-        matrix.eliminate_zeros()
+        matrix = as_sparse(A, "A")
+        _finite("A", matrix.data)
     else:
-        matrix = _finite("A", A)
+        matrix = _finite("A", 1 * as_array(A, "A"))  # Booleans count as 0 and 1.
     matrix = matrix.reshape(1, -1) if matrix.ndim == 1 else matrix
     target = target.reshape(1) if target.ndim == 0 else target
     if matrix.ndim != 2 or target.shape[-1] != matrix.shape[0]:

@@ -1,34 +1,45 @@
 """Sets of matrices, each given by a vector domain for the spectrum."""
 
 import dataclasses
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from omdjax.domains.base import Domain
+from omdjax.domains.base import Acts, Domain
 from omdjax.domains.layout import Layout
 from omdjax.domains.vector import Simplex, l1_ball, simplex
-from omdjax.solvers.arguments import positive
-from omdjax.solvers.records import pytree
+from omdjax.inputs import positive, split_identity
 
 
-@pytree
 class MatrixDomain(Domain):
     spectrum: Domain
 
-    ndim: ClassVar[int] = 2
     axis = (-2, -1)
+
+    @property
+    def of_vectors(self) -> Domain:
+        return self.spectrum
 
     def fit(self, layout: Layout) -> Self:
         spectra = Layout.of((*layout.batch_shape, min(layout.point_shape)), -1)
         return dataclasses.replace(self, spectrum=self.spectrum.fit(spectra))
 
 
-@pytree
 class Spectrahedron(MatrixDomain):
     spectrum: Simplex
+
+    acts = Acts.EIGENVALUES
+    takes_coupled = True
+
+    @property
+    def mass(self) -> Any:
+        return self.spectrum.total
+
+    def without_offset(self, loss: Any) -> Any:
+        is_square = loss.ndim >= 2 and loss.shape[-1] == loss.shape[-2]
+        return split_identity(loss)[0] if is_square else loss
 
     def least(self, loss: jax.Array) -> jax.Array:
         return self.spectrum.least(jnp.linalg.eigvalsh(loss))[..., None]
@@ -56,8 +67,9 @@ def spectrahedron(trace: Any = 1.0, cap: Any = np.inf) -> Domain:
     return Spectrahedron(simplex(positive("trace", trace), cap=cap))
 
 
-@pytree
 class NuclearBall(MatrixDomain):
+    acts = Acts.SINGULAR_VALUES
+
     def least(self, loss: jax.Array) -> jax.Array:
         return self.spectrum.least(jnp.linalg.svdvals(loss))[..., None]
 

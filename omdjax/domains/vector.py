@@ -7,26 +7,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from omdjax.compiler import reductions
 from omdjax.domains.base import Domain, empty
 from omdjax.domains.layout import Axis, Layout, as_axis
+from omdjax.inputs import checked, holds, is_concrete, positive
+from omdjax.records import static
 from omdjax.solvers import floats
-from omdjax.solvers.arguments import checked, holds, is_concrete, positive
 from omdjax.solvers.balls import on_l1_ball, on_l2_ball
 from omdjax.solvers.box import Problem, Solution, on_box
 from omdjax.solvers.curves import Bounds
 from omdjax.solvers.families import EUCLIDEAN, Family
-from omdjax.solvers.records import pytree, static
 from omdjax.solvers.simplex import marginal, on_simplex
 
 _ROUNDING = 1e-6  # Ten caps of 0.1 make a total of 1, in any dtype.
 
 
-@pytree
 class Unconstrained(Domain):
     axis: Axis = static(default=-1)
 
-    def fit(self, layout: Layout) -> Self:
-        return self
+    is_whole_space = is_product = takes_coupled = True
+
+    def only_shifts_dual(self, family: Family) -> bool:
+        return family.is_barrier or family.support[0] == -np.inf
 
     def maximize(self, problem: Problem) -> Solution:
         return on_box(problem.within(self.bounds()))
@@ -46,11 +48,12 @@ def unconstrained(*, axis: Axis = -1) -> Domain:
     return Unconstrained(as_axis(axis))
 
 
-@pytree
 class Box(Domain):
     lower: Any
     upper: Any
     axis: Axis = static(default=-1)
+
+    is_product = takes_coupled = True
 
     def fit(self, layout: Layout) -> Self:
         lower, upper = layout.per_entry("lower", self.lower), layout.per_entry("upper", self.upper)
@@ -68,7 +71,7 @@ class Box(Domain):
 
     def least(self, loss: jax.Array) -> jax.Array:
         corner = jnp.where(loss > 0, self.lower, jnp.where(loss < 0, self.upper, 0.0))
-        return floats.total(loss * corner)
+        return reductions.total(loss * corner)
 
 
 def box(lower: Any, upper: Any, *, axis: Axis = -1) -> Domain:
@@ -91,7 +94,6 @@ def box(lower: Any, upper: Any, *, axis: Axis = -1) -> Domain:
     return Box(lower, upper, as_axis(axis))
 
 
-@pytree
 class Simplex(Domain):
     total: Any
     floor: Any
@@ -99,6 +101,19 @@ class Simplex(Domain):
     axis: Axis = static(default=-1)
     is_floored: bool = static(default=True)
     is_capped: bool = static(default=True)
+
+    has_multiplier = takes_coupled = True
+
+    @property
+    def mass(self) -> Any:
+        return self.total
+
+    @property
+    def takes_l1(self) -> bool:
+        return not holds(self.floor, lambda floor: np.any(floor < 0))
+
+    def only_shifts_dual(self, family: Family) -> bool:
+        return family.is_barrier and not (self.is_floored or self.is_capped)
 
     def fit(self, layout: Layout) -> Self:
         return dataclasses.replace(
@@ -130,29 +145,33 @@ class Simplex(Domain):
         return on_simplex(problem.within((floor, cap)), self.total)
 
     def equations(self, x: jax.Array) -> jax.Array:
-        return floats.total(x) - self.total
+        return reductions.total(x) - self.total
 
-    def nearest(self, x: jax.Array) -> jax.Array:
-        """The Euclidean projection."""
-        return self.maximize(Problem(EUCLIDEAN, x, x, jnp.zeros_like(x[..., :1]))).point
+    def most_even_point(self, like: jax.Array) -> jax.Array:
+        even = self.total / like.shape[-1] + jnp.zeros_like(like)
+        if self.floor.shape[-1] == self.cap.shape[-1] == 1:
+            return even
+        return self.maximize(Problem(EUCLIDEAN, even, even, jnp.zeros_like(even[..., :1]))).point
 
-    def level(self, loss: jax.Array, within: Any = 0.0) -> jax.Array:
+    def ignored_level(self, loss: jax.Array, within: Any = 0.0) -> jax.Array:
         """The loss of the last coordinate to get weight when the cheapest are filled first."""
         if not self.is_capped:
-            return floats.least(loss)
+            return reductions.least(loss)
         floor = self.floor + jnp.zeros_like(loss)
         arguments = jax.lax.stop_gradient(
-            (-loss, self.cap - floor, self.total - floats.total(floor))
+            (-loss, self.cap - floor, self.total - reductions.total(floor))
         )
         return -marginal(*arguments, within)
 
     def least(self, loss: jax.Array) -> jax.Array:
         floor = self.floor + jnp.zeros_like(loss)
         # The level again, differentiated as the loss that it is.
-        level = jnp.min(jnp.where(loss < self.level(loss), jnp.inf, loss), axis=-1, keepdims=True)
+        level = jnp.min(
+            jnp.where(loss < self.ignored_level(loss), jnp.inf, loss), axis=-1, keepdims=True
+        )
         weights = jnp.where(loss < level, self.cap, floor)
         excess = jnp.where(weights == 0, 0.0, loss - level)
-        return floats.total(excess * weights) + level * self.total
+        return reductions.total(excess * weights) + level * self.total
 
 
 def simplex(total: Any = 1.0, floor: Any = 0.0, cap: Any = np.inf, *, axis: Axis = -1) -> Simplex:
@@ -178,13 +197,19 @@ def simplex(total: Any = 1.0, floor: Any = 0.0, cap: Any = np.inf, *, axis: Axis
     return Simplex(total, floor, cap, as_axis(axis), is_floored, is_capped)
 
 
-@pytree
-class L1Ball(Domain):
+class Ball(Domain):
     radius: Any
     axis: Axis = static(default=-1)
 
+    takes_l1 = True
+
     def fit(self, layout: Layout) -> Self:
         return dataclasses.replace(self, radius=layout.per_point("radius", self.radius))
+
+
+class L1Ball(Ball):
+    def dual_norm(self, grad: jax.Array, is_euclidean: bool) -> jax.Array:
+        return floats.norm(grad) if is_euclidean else jnp.max(jnp.abs(grad), -1, keepdims=True)
 
     def check(self, size: int, lower: float, upper: float) -> None:
         if np.any(size * abs(np.clip(0, lower, upper)) > self.radius):
@@ -212,13 +237,8 @@ def l1_ball(radius: Any = 1.0, *, axis: Axis = -1) -> Domain:
     return L1Ball(positive("radius", radius), as_axis(axis))
 
 
-@pytree
-class L2Ball(Domain):
-    radius: Any
-    axis: Axis = static(default=-1)
-
-    def fit(self, layout: Layout) -> Self:
-        return dataclasses.replace(self, radius=layout.per_point("radius", self.radius))
+class L2Ball(Ball):
+    takes_coupled = has_inequality = True
 
     def check(self, size: int, lower: float, upper: float) -> None:
         if np.any(size**0.5 * abs(np.clip(0, lower, upper)) > self.radius):
@@ -228,7 +248,7 @@ class L2Ball(Domain):
         return on_l2_ball(problem, self.radius)
 
     def equations(self, x: jax.Array) -> jax.Array:
-        return (floats.total(x * x) - self.radius**2) / 2
+        return (reductions.total(x * x) - self.radius**2) / 2
 
     def least(self, loss: jax.Array) -> jax.Array:
         return -self.radius * floats.norm(loss)

@@ -8,16 +8,17 @@ import numpy as np
 from jax.scipy.stats import norm
 from jax.typing import ArrayLike
 
-from omdjax.environments.arguments import (
+from omdjax.compiler.threefry import draw_uniform
+from omdjax.environments.base import Environment, centred_copy
+from omdjax.environments.sampling import as_chances, draw_subset, pick
+from omdjax.inputs import (
     as_count,
-    as_losses,
+    as_data,
     dual_exponent,
     known,
     require_within,
 )
-from omdjax.environments.base import Environment
-from omdjax.environments.sampling import draw_subset, draw_uniform, pick
-from omdjax.solvers.records import pytree
+from omdjax.records import pytree
 
 
 class CoinFlips(Environment):
@@ -27,11 +28,11 @@ class CoinFlips(Environment):
         raise NotImplementedError
 
     def losses(self, key: jax.Array, round: jax.Array, memory: Any) -> jax.Array:
-        means = self.means(round, memory)
+        means = as_chances(self.means(round, memory))
         return jax.random.bernoulli(key, means).astype(means.dtype)
 
     def pull(self, key: jax.Array, round: jax.Array, memory: Any, arm: jax.Array) -> jax.Array:
-        mean = pick(self.means(round, memory), arm)
+        mean = pick(as_chances(self.means(round, memory)), arm)
         return (draw_uniform(key, mean.dtype) < mean).astype(mean.dtype)
 
 
@@ -68,7 +69,7 @@ def bernoulli(mean_losses: ArrayLike) -> Environment:
         >>> omd.environments.bernoulli([0.0, 1.0]).losses(jax.random.key(0), 0, None).tolist()
         [0.0, 1.0]
     """
-    means = as_losses("mean_losses", mean_losses, 1)
+    means = as_data("mean_losses", mean_losses, 1)
     return Bernoulli(require_within("mean_losses", means, 0, 1))
 
 
@@ -78,6 +79,12 @@ class Gaussian(Stationary):
     std: jax.Array
     lower: float
     upper: float
+    centred: jax.Array | None = None
+
+    def without_offset(self) -> Environment:
+        if self.centred is None:
+            return self
+        return Gaussian(self.centred, self.centred, self.std, self.lower, self.upper)
 
     def losses(self, key: jax.Array, round: jax.Array, memory: Any) -> jax.Array:
         return self._draw(key, self.centers, self.std)
@@ -117,14 +124,15 @@ def gaussian(
         >>> [round(mean, 3) for mean in environment.means(0, None).tolist()]
         [0.04, 0.5]
     """
-    centers, std = as_losses("mean_losses", mean_losses, 1), as_losses("std", std, 0, 1)
+    centers, std = as_data("mean_losses", mean_losses, 1), as_data("std", std, 0, 1)
     require_within("std", std, 0)
     if std.shape not in ((), centers.shape):
         raise ValueError(f"`std` has shape {std.shape}, but must have () or {centers.shape}.")
     with jax.ensure_compile_time_eval():
         std = jnp.broadcast_to(std.astype(centers.dtype), centers.shape)
     if clip is None:
-        return Gaussian(centers, centers, std, -np.inf, np.inf)
+        centred = centred_copy("mean_losses", mean_losses)
+        return Gaussian(centers, centers, std, -np.inf, np.inf, centred)
     lower, upper = map(float, clip)
     if not -np.inf < lower < upper < np.inf:
         raise ValueError(f"`clip` must be finite bounds (lower, upper) in order, but is {clip}.")
@@ -177,7 +185,7 @@ def stochastically_constrained(arms: int, gap: ArrayLike, *, best_arm: int = 0) 
         >>> environment.means(0, None).tolist(), environment.means(1, None).tolist()
         ([0.0, 0.25], [0.75, 1.0])
     """
-    arms, gap = as_count("arms", arms), as_losses("gap", gap, 0)
+    arms, gap = as_count("arms", arms), as_data("gap", gap, 0)
     gap = require_within("gap", gap, 0, 1)
     require_within("best_arm", as_count("best_arm", best_arm, 0), 0, arms - 1)
     return StochasticallyConstrained(jnp.where(np.arange(arms) == best_arm, 0, gap))
@@ -188,7 +196,7 @@ class Sparse(Stationary):
     sparsity: int
 
     def losses(self, key: jax.Array, round: jax.Array, memory: Any) -> jax.Array:
-        active = draw_subset(key, jnp.abs(self.mean_losses), self.sparsity)
+        active = draw_subset(key, as_chances(jnp.abs(self.mean_losses)), self.sparsity)
         return jnp.where(active, jnp.sign(self.mean_losses), 0)
 
     def extremes(self) -> np.ndarray | None:
@@ -218,7 +226,7 @@ def sparse(mean_losses: ArrayLike, sparsity: int) -> Environment:
         >>> float(environment.losses(jax.random.key(0), 0, None).sum())
         -1.0
     """
-    means, sparsity = as_losses("mean_losses", mean_losses, 1), as_count("sparsity", sparsity)
+    means, sparsity = as_data("mean_losses", mean_losses, 1), as_count("sparsity", sparsity)
     means = require_within("mean_losses", means, -1, 1)
     values = known(means)
     if values is not None and np.abs(values).sum() > sparsity * (1 + 1e-6):
@@ -265,11 +273,11 @@ def linear(mean_losses: ArrayLike, *, p: float, noise: ArrayLike | None = None) 
         >>> abs(environment.losses(jax.random.key(0), 0, None)[1:]).tolist()
         [0.25, 0.25, 0.25]
     """
-    means, q = as_losses("mean_losses", mean_losses, 1), dual_exponent(p)
+    means, q = as_data("mean_losses", mean_losses, 1), dual_exponent(p)
     with jax.ensure_compile_time_eval():
         size = vector_norm(means, q)
         require_within("the q-norm of mean_losses", size, 0, 1 + 1e-6)
-        noise = jnp.maximum(1 - size, 0) if noise is None else as_losses("noise", noise, 0)
+        noise = jnp.maximum(1 - size, 0) if noise is None else as_data("noise", noise, 0)
         require_within("noise", noise, 0)
         return Linear(means, noise.astype(means.dtype) / len(means) ** (1 / q))
 

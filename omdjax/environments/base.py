@@ -6,8 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from omdjax.compiler.precision import matmul
 from omdjax.environments.sampling import pick
-from omdjax.solvers.floats import matmul
+from omdjax.inputs import as_array, as_data, holds, split_identity, split_offset, would_round
+
+_HARMLESS_OFFSET = 16  # times the losses' spread: it costs four bits
 
 
 class LowRank(NamedTuple):
@@ -26,6 +29,17 @@ def dense(losses: Losses) -> jax.Array:
         return losses
     gram = matmul(losses.factor.T, losses.factor)
     return -(gram + losses.shift * jnp.eye(len(gram), dtype=gram.dtype))
+
+
+def centred_copy(name: str, losses: Any, is_matrix: bool = False) -> jax.Array | None:
+    """Recorded losses less each round's offset. None unless rounding would blur the rest."""
+    array = as_array(losses, name)
+    if not would_round(array) or (is_matrix and array.shape[-1] != array.shape[-2]):
+        return None
+    centred, offset = split_identity(array) if is_matrix else split_offset(array, -1)
+    if holds(abs(offset).max() / _HARMLESS_OFFSET <= abs(centred).mean(), bool):
+        return None
+    return as_data(name, centred, array.ndim)
 
 
 class Environment:
@@ -72,6 +86,10 @@ class Environment:
     def pull(self, key: jax.Array, round: jax.Array, memory: Any, arm: jax.Array) -> jax.Array:
         """One arm's loss. Override it where that is cheaper than drawing every arm's."""
         return pick(dense(self.losses(key, round, memory)), arm)
+
+    def without_offset(self) -> "Environment":
+        """The same losses less a constant for each round, if that keeps more of their digits."""
+        return self
 
     def extremes(self) -> np.ndarray | None:
         """A stack of losses that reach as far as any round's, for checks before the first round.

@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 
-from omdjax.environments.arguments import as_wide
 from omdjax.environments.base import Environment
-from omdjax.solvers.records import pytree
+from omdjax.inputs import as_wide
+from omdjax.records import pytree
 
 
 @pytree

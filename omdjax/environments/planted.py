@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from omdjax.environments.arguments import as_losses, known, require_within
 from omdjax.environments.base import Environment, LowRank
-from omdjax.environments.sampling import draw_index, pick
-from omdjax.solvers.records import pytree
+from omdjax.environments.sampling import as_chances, draw_index, pick
+from omdjax.inputs import as_data, known, require_within
+from omdjax.records import pytree
 
 
 @pytree
@@ -25,7 +25,7 @@ class Spiked(Environment):
         size = self.directions.shape[1]
         noise = jax.random.rademacher(noise_key, (1, size), self.directions.dtype) / size**0.5
         sources = jnp.concatenate([self.directions, noise])
-        return LowRank(pick(sources, draw_index(source_key, self.chances))[None])
+        return LowRank(pick(sources, draw_index(source_key, as_chances(self.chances)))[None])
 
     def means(self, round: jax.Array, memory: Any) -> LowRank:
         factor = jnp.sqrt(self.chances[:-1, None]) * self.directions
@@ -50,8 +50,8 @@ def spiked(directions: ArrayLike, strength: ArrayLike = 0.5) -> Environment:
         >>> omd.environments.spiked([2.0, 0.0], strength=1.0).means(0, None).factor.tolist()
         [[1.0, 0.0]]
     """
-    rows = as_losses("directions", directions, 1, 2)
-    chances = as_losses("strength", strength, 0, 1)
+    rows = as_data("directions", directions, 1, 2)
+    chances = as_data("strength", strength, 0, 1)
     with jax.ensure_compile_time_eval():
         rows, chances = jnp.atleast_2d(rows), chances.astype(rows.dtype)
         if chances.shape not in ((), (len(rows),)):

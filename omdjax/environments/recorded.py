@@ -7,14 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from omdjax.environments.arguments import as_losses, known
-from omdjax.environments.base import Environment, Losses, LowRank
-from omdjax.solvers.records import pytree
+from omdjax.environments.base import Environment, Losses, LowRank, centred_copy
+from omdjax.inputs import as_array, as_data, known
+from omdjax.records import pytree
 
 
 @pytree
 class Sequence(Environment):
     rows: jax.Array
+    centred: jax.Array | None = None
 
     @property
     def horizon(self) -> int:
@@ -26,6 +27,9 @@ class Sequence(Environment):
     def means(self, round: jax.Array, memory: Any) -> Losses:
         # A resumed round may be traced, and then only a failed run can report the end of the data.
         return jnp.where(round < self.horizon, self.rows[round], jnp.nan)
+
+    def without_offset(self) -> Environment:
+        return self if self.centred is None else Sequence(self.centred)
 
     def extremes(self) -> np.ndarray | None:
         return known(self.rows)
@@ -46,7 +50,8 @@ def sequence(losses: ArrayLike) -> Environment:
         >>> environment.losses(jax.random.key(0), 1, None).tolist()
         [1.0, 0.0]
     """
-    return Sequence(as_losses("losses", losses, 2, 3))
+    rows = as_data("losses", losses := as_array(losses, "`losses`"), 2, 3)
+    return Sequence(rows, centred_copy("losses", losses, is_matrix=rows.ndim == 3))
 
 
 @pytree
@@ -78,4 +83,4 @@ def samples(data: ArrayLike) -> Environment:
         >>> omd.environments.samples([[0.6, 0.8], [1.0, 0.0]]).horizon
         2
     """
-    return Samples(as_losses("data", data, 2))
+    return Samples(as_data("data", data, 2))

@@ -5,35 +5,22 @@ import itertools
 
 import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
+
+from omdjax.compiler.refusal import refusing_derivatives
+from omdjax.compiler.threefry import draw_uniform
 
 # Up to this many weights are searched in one unrolled pass, and more in blocks of `_BLOCK`.
 # On CPU that is ten times faster than `cumsum`.
 _UNROLLED, _BLOCK = 16, 8
 
 
-def draw_uniform(key: jax.Array, dtype: DTypeLike) -> jax.Array:
-    """`jax.random.uniform(key, (), dtype)`, bit for bit, as a single kernel.
-
-    On CPU, JAX runs Threefry as a loop of small kernels, which costs as much as the rest of a
-    bandit's round. This is the same cipher (Salmon et al., 2011) on the counter 0, unrolled.
-    """
-    if dtype != jnp.float32 or key.dtype != jax.random.key_dtype("threefry2x32"):
-        return jax.random.uniform(key, (), dtype)
-    left, right = jax.random.key_data(key)
-    schedule = left, right, left ^ right ^ 0x1BD11BDA
-    for group in range(1, 6):
-        for distance in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
-            left = left + right
-            right = left ^ (right << distance | right >> 32 - distance)
-        left, right = left + schedule[group % 3], right + schedule[(group + 1) % 3] + group
-    return _computed_once(((left ^ right) >> 9).astype(jnp.int32)).astype(dtype) * 2.0**-23
-
-
-def _computed_once(count: jax.Array) -> jax.Array:
-    """Keeps XLA from repeating a long computation, unvectorised, in each kernel that reads it."""
-    # It never repeats a reduction, whereas some versions ignore `optimization_barrier`.
-    return jnp.max(jnp.stack([count, jnp.int32(0)]))
+def as_chances(probabilities: jax.Array) -> jax.Array:
+    """Marks the probabilities of an environment's draw, in which regret has no derivative."""
+    reason = (
+        "Autodiff cannot see how random draws change with their probabilities. Use differences over"
+        " many runs, or play against the means with `environments.sequence`."
+    )
+    return refusing_derivatives(reason, probabilities)
 
 
 def draw_index(key: jax.Array, probabilities: jax.Array) -> jax.Array:

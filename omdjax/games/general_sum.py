@@ -1,27 +1,29 @@
 """Self-play in general-sum games of any number of players."""
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
-from omdjax.environments.arguments import as_count
+from omdjax.compiler.precision import matmul
+from omdjax.compiler.staging import call
 from omdjax.games.play import (
     Players,
-    as_payoff,
     as_starts,
     normalize,
-    repeat,
+    record_rounds,
     report_failure,
     seat,
+    split_payoff,
 )
 from omdjax.optimizers import MirrorState, Optimizer, hedge
-from omdjax.simulation.bundle import Bundle
+from omdjax.optimizers.player import Player
+from omdjax.records import pytree
+from omdjax.rounds import Game, play
 from omdjax.solvers.compensated import Sum
-from omdjax.solvers.floats import matmul
 
 
 class SelfPlay(NamedTuple):
@@ -44,8 +46,8 @@ class SelfPlay(NamedTuple):
     regrets: jax.Array
 
 
-class _Record(NamedTuple):
-    states: list[MirrorState]
+class _State(NamedTuple):
+    players: list[MirrorState]
     strategies: Sum  # over all players' actions
     advantages: Sum  # of each action over the strategy played
     payoffs: Sum
@@ -89,17 +91,24 @@ def self_play(
         2015. https://arxiv.org/abs/1507.00407
     """
     players = len(payoffs)
-    tables = [as_payoff(f"payoffs[{index}]", table, players) for index, table in enumerate(payoffs)]
-    if len(shapes := {table.shape for table in tables}) != 1:
+    split = [split_payoff(f"payoffs[{i}]", table, players) for i, table in enumerate(payoffs)]
+    if len(shapes := {table.shape for table, _ in split}) != 1:
         raise ValueError(f"`payoffs` must hold one table a player, of one shape, but has {shapes}.")
-    result, states = _self_play(
-        jnp.stack(tables),
-        Bundle.of(None if optimizer is None else seat(optimizer, players)),
-        as_starts(start, tables[0].shape),
-        as_count("rounds", rounds),
-        as_count("records", records),
-    )
-    return report_failure(result, states)
+    tables, offsets = (jnp.stack(parts) for parts in zip(*split, strict=True))
+    stops = record_rounds(rounds, records)
+    if optimizer is None:
+        tables, middles, scales = _normalize_each(tables)
+        rate = float(stops[-1]) ** -0.25 * max(players - 1, 1) ** -0.5
+        game = _GeneralSum(tables, offsets + middles, scales, None, rate)
+    else:
+        game = _GeneralSum(tables, offsets, jnp.ones_like(offsets), seat(optimizer, players), 0.0)
+    first = call(_GeneralSum.begin, game, as_starts(start, tables.shape[1:]))
+    state, regrets = play(game, first, stops)
+    result = call(_GeneralSum.outcome, game, state, stops.astype(np.int32), regrets)
+    return report_failure(result, state.players)
+
+
+_normalize_each = jax.jit(jax.vmap(normalize))
 
 
 def _action_values(table: jax.Array, strategies: list[jax.Array], player: int) -> jax.Array:
@@ -110,46 +119,53 @@ def _action_values(table: jax.Array, strategies: list[jax.Array], player: int) -
     return table
 
 
-@functools.partial(jax.jit, static_argnames=("rounds", "records"))
-def _self_play(
-    payoffs: jax.Array, seats: Bundle, start: list[jax.Array] | None, rounds: int, records: int
-) -> tuple[SelfPlay, list[MirrorState]]:
-    optimizers, tables = seats.open(), payoffs
-    offsets, scales = jnp.zeros(len(payoffs), payoffs.dtype), jnp.ones(len(payoffs), payoffs.dtype)
-    if optimizers is None:
-        rate = rounds**-0.25 * max(len(payoffs) - 1, 1) ** -0.5
-        optimizers = seat(hedge(rate, optimistic=True), len(payoffs))
-        tables, offsets, scales = jax.vmap(normalize)(payoffs)
+@pytree
+class _GeneralSum(Game):
+    """Player i's payoffs are `offsets[i] + scales[i] * tables[i]`."""
 
-    players = Players(optimizers, payoffs.shape[1:])
+    tables: jax.Array
+    offsets: jax.Array
+    scales: jax.Array
+    optimizers: tuple[Player, ...] | None
+    default_rate: float
 
-    def play_round(record: _Record) -> _Record:
-        joined = players.joined(record.states)
+    @property
+    def players(self) -> Players:
+        count, *shape = self.tables.shape
+        optimizers = self.optimizers or seat(hedge(self.default_rate, optimistic=True), count)
+        return Players(optimizers, tuple(shape))
+
+    def begin(self, start: list[jax.Array] | None) -> _State:
+        states = self.players.init(start, self.tables.dtype)
+        nothing = Sum.zeros_like(self.players.joined(states))
+        return _State(states, nothing, nothing, Sum.zeros_like(self.scales))
+
+    def play_round(self, state: _State) -> _State:
+        players = self.players
+        joined = players.joined(state.players)
         points = players.split(joined)
-        values = [_action_values(table, points, player) for player, table in enumerate(tables)]
+        values = [_action_values(table, points, i) for i, table in enumerate(self.tables)]
         earned = [jnp.sum(value * point) for value, point in zip(values, points, strict=True)]
         advantages = [value - own for value, own in zip(values, earned, strict=True)]
-        return _Record(
-            players.step([-value for value in values], record.states),
-            record.strategies.add(joined),
-            record.advantages.add(jnp.concatenate(advantages)),
-            record.payoffs.add(jnp.stack(earned)),
+        return _State(
+            players.step([-value for value in values], list(-self.offsets), state.players),
+            state.strategies.add(joined),
+            state.advantages.add(jnp.concatenate(advantages)),
+            state.payoffs.add(jnp.stack(earned)),
         )
 
-    def regret_so_far(record: _Record, _: jax.Array) -> jax.Array:
-        pairs = zip(players.domains, players.split(record.advantages.total), strict=True)
-        return -scales * jnp.stack([domain.linear_minimum(-gains) for domain, gains in pairs])
+    def record(self, state: _State, played: jax.Array) -> jax.Array:
+        """Each player's regret so far."""
+        pairs = zip(self.players.domains, self.players.split(state.advantages.total), strict=True)
+        return -self.scales * jnp.stack([domain.linear_minimum(-gains) for domain, gains in pairs])
 
-    states = players.init(start, payoffs.dtype)
-    nothing = Sum.zeros_like(players.joined(states))
-    record = _Record(states, nothing, nothing, Sum.zeros_like(scales))
-    record, recorded, regrets = repeat(play_round, regret_so_far, record, rounds, records)
-    result = SelfPlay(
-        strategies=tuple(players.split(record.strategies.total / rounds)),
-        last_strategies=tuple(players.split(players.joined(record.states))),
-        payoffs=offsets + scales * (record.payoffs.total / rounds),
-        regret=regrets[-1],
-        rounds=recorded,
-        regrets=regrets,
-    )
-    return result, record.states
+    def outcome(self, state: _State, rounds: jax.Array, regrets: jax.Array) -> SelfPlay:
+        players, played = self.players, rounds[-1].astype(self.tables.dtype)
+        return SelfPlay(
+            strategies=tuple(players.split(state.strategies.total / played)),
+            last_strategies=tuple(players.split(players.joined(state.players))),
+            payoffs=self.offsets + self.scales * (state.payoffs.total / played),
+            regret=regrets[-1],
+            rounds=rounds,
+            regrets=regrets,
+        )

@@ -1,6 +1,6 @@
-"""What all games share: seating the players, and a loop over rounds in constant memory."""
+"""What all games share: reading the payoffs, and seating the players."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -8,22 +8,27 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
-from omdjax.domains import Simplex
-from omdjax.environments.arguments import as_losses, known
-from omdjax.optimizers import MirrorState, Optimizer, check
-from omdjax.solvers.arguments import is_concrete
+from omdjax.inputs import as_count, as_data, as_wide, is_concrete, split_offset
+from omdjax.optimizers import MirrorState, check
+from omdjax.optimizers.player import Player
 from omdjax.solvers.failure import spoil
 
-Carry = TypeVar("Carry")
 Result = TypeVar("Result")
 
 
 def as_payoff(name: str, values: Any, ndim: int) -> jax.Array:
     """Returns a finite, real, floating array of payoffs."""
-    payoff = as_losses(name, values, ndim)
+    payoff = as_data(name, values, ndim)
     if jnp.iscomplexobj(payoff):
         raise TypeError(f"`{name}` must be real, but has dtype {payoff.dtype}.")
     return payoff
+
+
+def split_payoff(name: str, values: Any, ndim: int) -> tuple[jax.Array, jax.Array]:
+    """Returns the payoffs less what they have in common, which changes no strategy, and that."""
+    centred, offset = split_offset(values, name=f"`{name}`")
+    payoff = as_payoff(name, centred, ndim)
+    return payoff, as_wide(offset).astype(payoff.dtype).reshape(())
 
 
 def normalize(payoff: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -34,22 +39,17 @@ def normalize(payoff: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     return (payoff - offset) / scale, offset, scale
 
 
-def seat(optimizer: Optimizer | Sequence[Optimizer], players: int) -> tuple[Optimizer, ...]:
-    """Returns one optimizer for each player."""
+def seat(optimizer: Any, count: int) -> tuple[Player, ...]:
+    """Returns one player for each seat, or a single one that takes them all as a batch."""
     is_list = type(optimizer) in (list, tuple)  # an optax transformation is a named tuple
-    optimizers: tuple[Any, ...] = tuple(optimizer) if is_list else (optimizer,) * players
-    if len(optimizers) != players:
-        raise ValueError(f"Pass one optimizer, or one for each of the {players} players.")
-    for each in optimizers:
-        if not isinstance(each, Optimizer):
-            raise TypeError(
-                "`optimizer` must be one of omdjax's, such as `hedge(0.1)`, but is a "
-                f"{type(each).__name__}."
-            )
-        total = known(each.domain.total) if isinstance(each.domain, Simplex) else 0
-        if total is not None and np.any(total != 1):
-            raise ValueError("Strategies sum to one: make the optimizer with domain=simplex().")
-    return optimizers
+    optimizers = tuple(optimizer) if is_list else (optimizer,) * count
+    if len(optimizers) != count:
+        raise ValueError(f"Pass one optimizer, or one for each of the {count} players.")
+    players = tuple(map(Player.of, optimizers))
+    if not all(player.domain.holds_probabilities for player in players):
+        raise ValueError("Strategies sum to one: make the optimizer with domain=simplex().")
+    is_shared = players[0].takes_batches and len(set(map(id, optimizers))) == 1
+    return players[:1] if is_shared else players
 
 
 def as_starts(start: Sequence[ArrayLike] | None, shape: tuple[int, ...]) -> list[jax.Array] | None:
@@ -70,22 +70,21 @@ class Players:
     list with either one state for each player or one for all.
     """
 
-    def __init__(self, optimizers: Sequence[Optimizer], shape: tuple[int, ...]) -> None:
-        self.domains = [optimizer.domain for optimizer in optimizers]
-        self._optimizers, self._shape = optimizers, shape
-        # An optimizer's `update` stands for it, since tracing may rebuild the tuple around it.
-        self._alike = len({each.update for each in optimizers}) == len(set(shape)) == 1
+    def __init__(self, players: Sequence[Player], shape: tuple[int, ...]) -> None:
+        self._alike = len(players) == len(set(shape)) == 1
+        self._players, self._shape = [*players] * (len(shape) // len(players)), shape
+        self.domains = [player.domain for player in self._players]
 
-    def _group(self, vectors: Sequence[jax.Array]) -> list[tuple[Optimizer, jax.Array]]:
+    def _group(self, vectors: Sequence[jax.Array]) -> list[tuple[Player, jax.Array]]:
         if self._alike:
-            return [(self._optimizers[0], jnp.stack(vectors))]
-        return list(zip(self._optimizers, vectors, strict=True))
+            return [(self._players[0], jnp.stack(vectors))]
+        return list(zip(self._players, vectors, strict=True))
 
     def init(self, start: Sequence[jax.Array] | None, dtype: DTypeLike) -> list[MirrorState]:
         """Starts from the given points made feasible, or from the regularizers' minimisers."""
         if start is None:
             return [
-                each.init(each.regularizer.inverse_map(zeros, each.domain))
+                each.init_at_minimum(zeros)
                 for each, zeros in self._group([jnp.zeros(size, dtype) for size in self._shape])
             ]
         return [
@@ -93,8 +92,14 @@ class Players:
             for each, point in self._group([point.astype(dtype) for point in start])
         ]
 
-    def step(self, losses: Sequence[jax.Array], states: list[MirrorState]) -> list[MirrorState]:
-        """Returns the states after each player has learned from its losses."""
+    def step(
+        self, losses: Sequence[jax.Array], offsets: Sequence[jax.Array], states: list[MirrorState]
+    ) -> list[MirrorState]:
+        """Returns the states after each player has learned from its losses plus its offset."""
+        losses = [
+            loss if optimizer.ignores_offset else loss + offset
+            for optimizer, loss, offset in zip(self._players, losses, offsets, strict=True)
+        ]
         pairs = zip(self._group(losses), states, strict=True)
         return [optimizer.step(loss, state)[1] for (optimizer, loss), state in pairs]
 
@@ -109,6 +114,8 @@ class Players:
 
 def report_failure(result: Result, states: list[MirrorState]) -> Result:
     """Raises if a player's step has failed. Under a trace, makes the result NaN instead."""
+    if not (states := [state for state in states if hasattr(state, "failure")]):
+        return result
     if is_concrete(states):
         check(states)
         return result
@@ -119,32 +126,8 @@ def report_failure(result: Result, states: list[MirrorState]) -> Result:
     )
 
 
-def repeat(
-    play_round: Callable[[Carry], Carry],
-    measure: Callable[[Carry, jax.Array], jax.Array],
-    carry: Carry,
-    rounds: int,
-    records: int,
-) -> tuple[Carry, jax.Array, jax.Array]:
-    """Plays the rounds, measuring at evenly spaced ones that end with the last.
-
-    Returns:
-        The last carry, the at most `records` rounds that were measured, and the measurements.
-    """
-    if rounds >= 2**31 - 1:
-        raise ValueError(f"`rounds` must be below 2**31 - 1, to count in int32, but is {rounds}.")
-    stride = -(-rounds // records)
-    head = rounds % stride
-
-    def play(carry: Carry, length: int) -> Carry:
-        return jax.lax.fori_loop(0, length, lambda _, inner: play_round(inner), carry)
-
-    # A gradient then stores one carry for each record, and the rounds of one stretch.
-    @jax.checkpoint
-    def stretch(carry: Carry, played: jax.Array) -> tuple[Carry, jax.Array]:
-        carry = play(carry, stride)
-        return carry, measure(carry, played)
-
-    recorded = jnp.arange(head + stride, rounds + 1, stride)
-    carry, measurements = jax.lax.scan(stretch, play(carry, head) if head else carry, recorded)
-    return carry, recorded, measurements
+def record_rounds(rounds: Any, records: Any) -> np.ndarray:
+    """Returns at most `records` evenly spaced rounds that end with the last."""
+    rounds = as_count("rounds", rounds)
+    stride = -(-rounds // as_count("records", records))
+    return np.arange(rounds % stride + stride, rounds + 1, stride)

@@ -1,28 +1,31 @@
 """Two-player zero-sum matrix games."""
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
+from omdjax.compiler.precision import matmul
+from omdjax.compiler.staging import call
 from omdjax.domains import Domain, simplex
-from omdjax.environments.arguments import as_count
 from omdjax.games.play import (
     Players,
-    as_payoff,
     as_starts,
     normalize,
-    repeat,
+    record_rounds,
     report_failure,
     seat,
+    split_payoff,
 )
+from omdjax.inputs import as_inexact
 from omdjax.optimizers import MirrorState, Optimizer, hedge
-from omdjax.simulation.bundle import Bundle
+from omdjax.optimizers.player import Player
+from omdjax.records import pytree
+from omdjax.rounds import Game, play
 from omdjax.solvers.compensated import Sum
-from omdjax.solvers.floats import matmul
 
 
 class Solution(NamedTuple):
@@ -90,15 +93,15 @@ def solve(
         Rakhlin and Sridharan, Optimization, Learning, and Games with Predictable Sequences, 2013.
         https://arxiv.org/abs/1311.1869
     """
-    payoff = as_payoff("payoff", payoff, 2)
-    solution, states = _solve(
-        payoff,
-        Bundle.of(None if optimizer is None else seat(optimizer, 2)),
-        as_starts(start, payoff.shape),
-        as_count("rounds", rounds),
-        as_count("records", records),
-    )
-    return report_failure(solution, states)
+    payoff, offset = split_payoff("payoff", payoff, 2)
+    stops = record_rounds(rounds, records)
+    if optimizer is None:
+        game = _ZeroSum(payoff, offset, _unit_coupling(payoff), None)
+    else:
+        game = _ZeroSum(payoff, offset, payoff, seat(optimizer, 2))
+    state, gaps = play(game, call(_ZeroSum.begin, game, as_starts(start, payoff.shape)), stops)
+    solution = call(_ZeroSum.solution, game, state, stops.astype(np.int32), gaps)
+    return report_failure(solution, state.players)
 
 
 def duality_gap(payoff: ArrayLike, row: ArrayLike, column: ArrayLike) -> jax.Array:
@@ -117,8 +120,8 @@ def duality_gap(payoff: ArrayLike, row: ArrayLike, column: ArrayLike) -> jax.Arr
         >>> float(omd.games.duality_gap([[1, -1], [-1, 1]], [1, 0], [0.5, 0.5]))
         1.0
     """
-    payoff = as_payoff("payoff", payoff, 2)
-    strategies = [jnp.asarray(strategy, payoff.dtype) for strategy in (row, column)]
+    payoff, _ = split_payoff("payoff", payoff, 2)
+    strategies = [jnp.asarray(as_inexact(strategy), payoff.dtype) for strategy in (row, column)]
     if [strategy.shape for strategy in strategies] != [(size,) for size in payoff.shape]:
         raise ValueError(f"`row` and `column` must be vectors of sizes {payoff.shape}.")
     return _gap(payoff, strategies, [simplex(), simplex()])
@@ -140,6 +143,7 @@ def _gap(payoff: jax.Array, strategies: list[jax.Array], domains: list[Domain]) 
     return scale * (regrets[0] + regrets[1])
 
 
+@jax.jit
 def _unit_coupling(payoff: jax.Array) -> jax.Array:
     """Scales payoffs so that moving by d in l1 moves the opponent's losses by at most d.
 
@@ -154,28 +158,41 @@ def _unit_coupling(payoff: jax.Array) -> jax.Array:
     return payoff / jnp.maximum(coupling, 1 / 64)
 
 
-@functools.partial(jax.jit, static_argnames=("rounds", "records"))
-def _solve(
-    payoff: jax.Array, seats: Bundle, start: list[jax.Array] | None, rounds: int, records: int
-) -> tuple[Solution, list[MirrorState]]:
-    optimizers, seen = seats.open(), payoff
-    if optimizers is None:
-        optimizers, seen = seat(hedge(0.5, optimistic=True), 2), _unit_coupling(payoff)
-    players = Players(optimizers, payoff.shape)
+class _State(NamedTuple):
+    players: list[MirrorState]
+    strategies: Sum  # of both players, end to end
 
-    def play_round(carry: tuple[list[MirrorState], Sum]) -> tuple[list[MirrorState], Sum]:
-        states, strategies = carry
-        joined = players.joined(states)
-        return players.step(_losses(seen, *players.split(joined)), states), strategies.add(joined)
 
-    def gap_so_far(carry: tuple[list[MirrorState], Sum], played: jax.Array) -> jax.Array:
-        averages = players.split(carry[1].total / played.astype(payoff.dtype))
-        return _gap(payoff, averages, players.domains)
+@pytree
+class _ZeroSum(Game):
+    payoff: jax.Array  # less `offset`
+    offset: jax.Array
+    seen: jax.Array  # the payoffs as the players learn from them
+    optimizers: tuple[Player, ...] | None
 
-    states = players.init(start, payoff.dtype)
-    carry = states, Sum.zeros_like(players.joined(states))
-    (states, strategies), recorded, gaps = repeat(play_round, gap_so_far, carry, rounds, records)
-    row, column = players.split(strategies.total / rounds)
-    value = matmul(matmul(row, payoff), column)
-    last_row, last_column = players.split(players.joined(states))
-    return Solution(row, column, gaps[-1], value, last_row, last_column, recorded, gaps), states
+    @property
+    def players(self) -> Players:
+        return Players(self.optimizers or seat(hedge(0.5, optimistic=True), 2), self.payoff.shape)
+
+    def begin(self, start: list[jax.Array] | None) -> _State:
+        states = self.players.init(start, self.payoff.dtype)
+        return _State(states, Sum.zeros_like(self.players.joined(states)))
+
+    def play_round(self, state: _State) -> _State:
+        players = self.players
+        joined = players.joined(state.players)
+        losses = _losses(self.seen, *players.split(joined))
+        states = players.step(losses, (-self.offset, self.offset), state.players)
+        return _State(states, state.strategies.add(joined))
+
+    def _averages(self, state: _State, played: jax.Array) -> list[jax.Array]:
+        return self.players.split(state.strategies.total / played.astype(self.payoff.dtype))
+
+    def record(self, state: _State, played: jax.Array) -> jax.Array:
+        return _gap(self.payoff, self._averages(state, played), self.players.domains)
+
+    def solution(self, state: _State, rounds: jax.Array, gaps: jax.Array) -> Solution:
+        row, column = self._averages(state, rounds[-1])
+        value = self.offset + matmul(matmul(row, self.payoff), column)
+        last_row, last_column = self.players.split(self.players.joined(state.players))
+        return Solution(row, column, gaps[-1], value, last_row, last_column, rounds, gaps)

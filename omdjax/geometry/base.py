@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from omdjax.domains import Domain, Simplex
+from omdjax.compiler import reductions
+from omdjax.compiler.branching import only_if
+from omdjax.domains import Domain
 from omdjax.solvers import floats
 from omdjax.solvers.box import Solution
 from omdjax.solvers.curves import Bounds
 from omdjax.solvers.implicit import with_derivative_of
-from omdjax.solvers.roots import only_if
 
 
 class Geometry:
@@ -39,8 +40,8 @@ class Geometry:
         """Maximises `<shift(theta, offset), x> - R(x)` over the domain."""
         raise NotImplementedError
 
-    def signature(self, like: jax.Array) -> jax.Array:
-        """A number that changes with the potential, whatever route serves it."""
+    def probe(self, like: jax.Array) -> jax.Array:
+        """The size of the gradient at a few fixed points, whatever route serves it."""
         raise NotImplementedError
 
     @property
@@ -48,7 +49,7 @@ class Geometry:
         return 0.0
 
     @property
-    def is_transparent(self) -> bool:
+    def only_shifts_dual(self) -> bool:
         """Whether `solve` changes a dual point by a shift at most."""
         return False
 
@@ -69,7 +70,7 @@ class Geometry:
     def to_dual(self, x: jax.Array, offset: jax.Array | float) -> jax.Array:
         return self.shift(self.dual(x), self.bias - offset)
 
-    def admit(self, grad: jax.Array) -> jax.Array:
+    def relevant_part(self, grad: jax.Array) -> jax.Array:
         """The part of a gradient that counts."""
         return grad
 
@@ -78,17 +79,17 @@ class Geometry:
     ) -> jax.Array:
         """`grad` less a constant that the domain ignores, which makes `past + grad` small."""
         domain = lax.stop_gradient(self.domain)
-        if not isinstance(domain, Simplex):
+        if domain.mass is None:
             return grad
         losses, dual, rate = lax.stop_gradient((past + grad, dual, rate))
-        within = 4 / floats.largest(jnp.abs(rate))  # A level this far off costs no accuracy.
+        within = 4 / reductions.largest(jnp.abs(rate))  # A level this far off costs no accuracy.
 
         def among_the_living(level: jax.Array) -> jax.Array:
             out = (dual <= -floats.huge(dual)) & (jnp.abs(level) > within)
-            return domain.level(jnp.where(out, jnp.inf, losses), within)
+            return domain.ignored_level(jnp.where(out, jnp.inf, losses), within)
 
         # A coordinate that is out for good may set a level that is far off for all the others.
-        level = domain.level(losses, within)
+        level = domain.ignored_level(losses, within)
         level = only_if(jnp.abs(level) > within, among_the_living, level)
         return grad - _finite(level)
 
@@ -98,13 +99,34 @@ class Geometry:
 
     def dual_norm(self, grad: jax.Array) -> jax.Array:
         """The norm of a centred gradient in which the potential is usually strongly convex."""
-        return floats.norm(grad)
+        return self.domain.dual_norm(grad, self.is_quadratic)
+
+    @property
+    def is_by_coordinate(self) -> bool:
+        """Whether the potential is a sum of one term for each entry of a point."""
+        return False
 
     def edited(self, params: jax.Array, point: jax.Array, tolerance: float) -> jax.Array:
         """The entries whose dual is stale, as `params` is not the `point` that was handed out."""
         return self.reduce(~(jnp.abs(params - point) <= tolerance * jnp.abs(point)), jnp.any)
 
-    def greedy(self, theta: jax.Array, offset: jax.Array, point: jax.Array) -> jax.Array:
+    def supports_differ(self, x: jax.Array, y: jax.Array) -> jax.Array:
+        """Whether `x` leaves an edge that `y` lies on, where the mirror map is infinite."""
+        is_stuck = jnp.isinf(self.dual(y)) & (x != y) & ~jnp.isnan(self.value(x))
+        return self.reduce(is_stuck, jnp.any)
+
+    def dual_change(self, x: jax.Array, y: jax.Array, dual: jax.Array) -> jax.Array:
+        """How the gradient changes from `x`, where it is `dual`, to the nearby point `y`."""
+        change = self.dual(y) - self.dual(x)
+        return jnp.where(jnp.isfinite(change), change, 0.0)
+
+    def refreshed(
+        self, x: jax.Array, kept: jax.Array, offset: jax.Array, rounding: float
+    ) -> jax.Array:
+        """The dual of `x`, but `kept` wherever that knows what the `rounding` of `x` has hidden."""
+        return self.to_dual(x, offset)
+
+    def dual_of_answer(self, theta: jax.Array, offset: jax.Array, point: jax.Array) -> jax.Array:
         """The dual of `point`, the answer for `theta`, keeping what underflow hid if possible."""
         return self.to_dual(point, offset)
 

@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from omdjax.domains import Affine, Domain, L2Ball, Spectrahedron
+from omdjax.compiler import reductions
+from omdjax.domains import Domain
 from omdjax.geometry.base import Geometry, limit_value
 from omdjax.potentials.potential import Potential, each_point
 from omdjax.potentials.probing import Traits
+from omdjax.records import pytree, static
 from omdjax.solvers import coupled, floats
 from omdjax.solvers.box import Solution
 from omdjax.solvers.curves import Bounds, fill
@@ -18,7 +20,6 @@ from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.floats import just_inside, lift
 from omdjax.solvers.implicit import with_derivative_of
 from omdjax.solvers.perturbation import hermitian
-from omdjax.solvers.records import pytree, static
 from omdjax.solvers.regions import Bounded, Cone, Region, least_weight
 
 
@@ -37,7 +38,15 @@ class Coupled(Geometry):
         return jnp.maximum(lower, 0.0) if is_positive else lower, upper
 
     def _potential(self, x: jax.Array) -> jax.Array:
-        return self.potential(self.admit(x))
+        x = self.relevant_part(x)
+        if not (size := self.traits.least_size) or self.order:
+            return self.potential(x)
+        # Autodiff fails at zeros, so take the mean of two points beside them.
+        beside = size * jnp.linspace(0.3, 0.6, x.size, dtype=x.dtype)
+        here = lax.stop_gradient(x)
+        shift = jnp.where(jnp.abs(here) < beside, beside, 0.0)
+        middle = x - jnp.where(shift > 0, here, 0.0)
+        return self.potential(middle + shift) / 2 + self.potential(middle - shift) / 2
 
     def _gradient(self, x: jax.Array) -> jax.Array:
         return each_point(jax.grad(self._potential), x)
@@ -49,14 +58,16 @@ class Coupled(Geometry):
         near = jnp.where(x == upper, just_inside(upper, -1.0, steps), near)
         return jnp.where((x == 0) & (upper > 0), least_weight(x) * steps, near)
 
-    def admit(self, grad: jax.Array) -> jax.Array:
+    def relevant_part(self, grad: jax.Array) -> jax.Array:
         if not self.order:
             return grad
         return hermitian(grad.reshape(*grad.shape[:-1], self.order, self.order)).reshape(grad.shape)
 
     def value(self, x: jax.Array) -> jax.Array:
         near, far = self._nudge(x), self._nudge(x, 16)
-        return limit_value(lambda x: each_point(self._potential, x), x, near, far)[..., None]
+        return limit_value(
+            lambda x: each_point(self.potential, self.relevant_part(x)), x, near, far
+        )[..., None]
 
     def dual(self, x: jax.Array) -> jax.Array:
         lower, upper = self._edges(x)
@@ -71,7 +82,7 @@ class Coupled(Geometry):
             outside |= ~each_point(Cone(self.order, None).contains, here)[..., None]
         return jnp.where(outside, jnp.nan, gradient)
 
-    def signature(self, like: jax.Array) -> jax.Array:
+    def probe(self, like: jax.Array) -> jax.Array:
         n = self.order or like.shape[-1]
         probe = jnp.linspace(0.3, 0.6, n, dtype=like.dtype) / n
         gradient = self._gradient(jnp.diag(probe).ravel() if self.order else probe)
@@ -82,6 +93,12 @@ class Coupled(Geometry):
         if not self.order:
             return super().edited(params, point, tolerance)
         return ~(floats.norm(params - point) <= tolerance * floats.norm(point))
+
+    def refreshed(
+        self, x: jax.Array, kept: jax.Array, offset: jax.Array, rounding: float
+    ) -> jax.Array:
+        is_held = x - self._edges(x)[0] <= rounding * reductions.largest(jnp.abs(x))
+        return jnp.where(is_held & self.traits.is_barrier, kept, self.to_dual(x, offset))
 
     def limits(self, dual: jax.Array, like: jax.Array) -> Bounds:
         if self.order:
@@ -95,8 +112,7 @@ class Coupled(Geometry):
     def _region(self, domain: Domain, dead: jax.Array) -> Region:
         """The region for one point, in which `dead` coordinates stay on their lower bound."""
         if self.order:
-            trace = domain.spectrum.total if isinstance(domain, Spectrahedron) else None
-            return Cone(self.order, trace)
+            return Cone(self.order, domain.mass)
         zero = jnp.zeros_like(dead, self.potential.trace.point.dtype)
         (first, last), (lower, upper) = self._edges(zero), fill(domain.bounds(), zero)
         lower = floats.clamp(lower, just_inside(first, 1.0) + least_weight(zero), None) + zero
@@ -104,7 +120,7 @@ class Coupled(Geometry):
         middle = jnp.where(
             jnp.isinf(first), 0.0, first + jnp.minimum(last - first, 1 / zero.size) / 2
         )
-        is_ball = isinstance(domain, L2Ball)
+        is_ball = domain.has_inequality
         return Bounded(
             domain.equations, domain.maximize, lower, upper, first + zero, middle + zero, is_ball
         )
@@ -113,15 +129,18 @@ class Coupled(Geometry):
         self, theta: jax.Array, offset: jax.Array, guess: jax.Array, rates: jax.Array | None = None
     ) -> Solution:
         batch = theta.shape[:-1]
-        matrix = self.domain.matrix if isinstance(self.domain, Affine) else None
-        shared = set(map(id, jax.tree.leaves(matrix)))
+        axes = self.domain.batch_axes()
 
         def flatten(array: jax.Array) -> jax.Array:
             rows = jnp.broadcast_to(array, batch + array.shape[-1:])
             return rows.reshape(math.prod(batch), array.shape[-1])
 
-        bounds = jax.tree.map(lambda b: b if id(b) in shared else flatten(b), self.domain)
-        axes = jax.tree.map(lambda b: None if id(b) in shared else 0, bounds)
+        bounds = jax.tree.map(
+            lambda axis, part: part if axis is None else flatten(part),
+            axes,
+            self.domain,
+            is_leaf=lambda axis: axis is None,
+        )
         if batch:
             found = jax.vmap(self._solve_one, (axes, 0, 0))(
                 bounds, flatten(theta + offset), flatten(guess)
@@ -133,7 +152,7 @@ class Coupled(Geometry):
 
     def _solve_one(self, domain: Domain, theta: jax.Array, guess: jax.Array) -> Any:
         dead = theta == -jnp.inf
-        theta = self.admit(jnp.where(dead, 0.0, theta))
+        theta = self.relevant_part(jnp.where(dead, 0.0, theta))
         region = self._region(domain, dead)
         geometry, fixed_domain, fixed_theta, guess = lax.stop_gradient((self, domain, theta, guess))
         fixed = geometry._potential, geometry._region(fixed_domain, dead)
@@ -146,5 +165,5 @@ class Coupled(Geometry):
         hidden = at_edge & self.traits.is_barrier
         follows = hidden | (fixed[1].is_free(x) & (not region.is_ball))
         dual = jnp.where(follows, jnp.where(dead, -jnp.inf, theta - pull), self._gradient(point))
-        point = jnp.where(at_edge & (dead | ~hidden), edge, self.admit(point))
+        point = jnp.where(at_edge & (dead | ~hidden), edge, self.relevant_part(point))
         return Solution.unshifted(point, dual, failure[None])

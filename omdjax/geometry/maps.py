@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from omdjax.geometry import moves
+from omdjax.compiler.meshes import sharded_like
+from omdjax.geometry import bregman, moves
 from omdjax.geometry.base import Geometry
-from omdjax.geometry.context import run_like
 from omdjax.geometry.setting import Setting
 from omdjax.solvers import floats
 from omdjax.solvers.box import Solution
@@ -20,7 +20,7 @@ def _compiled(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
     @jax.jit
     @functools.wraps(function)
     def wrapper(setting: Setting, x: jax.Array, *rest: Any) -> jax.Array:
-        return run_like(x, function, setting, x, *rest)
+        return sharded_like(x, function, setting, x, *rest)
 
     return wrapper
 
@@ -29,11 +29,6 @@ def origin_offset(geometry: Geometry, x: jax.Array) -> jax.Array:
     """The offset with which a freshly derived dual is most precise."""
     corner = x[(..., *[slice(1)] * geometry.ndim)]
     return jnp.full_like(corner.real, geometry.bias, corner.real.dtype)
-
-
-def bregman(geometry: Geometry, x: jax.Array, y: jax.Array, dual: jax.Array) -> jax.Array:
-    """The divergence of `x` from `y`, whose gradient is `dual`."""
-    return geometry.value(x) - geometry.value(y) - geometry.inner(dual, x - y)
 
 
 def _per_point(setting: Setting, values: jax.Array) -> jax.Array:
@@ -53,16 +48,18 @@ def mirror_map(setting: Setting, x: jax.Array) -> jax.Array:
 
 
 @_compiled
-def divergence(setting: Setting, x: jax.Array, y: jax.Array) -> jax.Array:
+def divergence(setting: Setting, x: jax.Array, y: jax.Array, step: jax.Array | None) -> jax.Array:
     x, y = setting.pack(x), setting.pack(y)
-    geometry = setting.geometry(y)
-    return _per_point(setting, bregman(geometry, x, y, geometry.to_dual(y, 0.0)))
+    step = x - y if step is None else setting.pack(step)
+    return _per_point(setting, bregman.divergence(setting.geometry(y), x, y, step))
 
 
 def _maximize(setting: Setting, theta: jax.Array) -> tuple[Geometry, Solution]:
     unknown = jnp.full_like(theta, jnp.nan)
     geometry = setting.geometry(unknown)
-    theta = geometry.center(-geometry.admit(theta), jnp.zeros_like(theta), floats.lift(1.0, theta))
+    theta = geometry.center(
+        -geometry.relevant_part(theta), jnp.zeros_like(theta), floats.lift(1.0, theta)
+    )
     return geometry, geometry.solve(-theta, 0 * origin_offset(geometry, theta), unknown)
 
 
@@ -80,35 +77,10 @@ def conjugate(setting: Setting, theta: jax.Array) -> jax.Array:
     return _per_point(setting, spoil(height, found.failure))
 
 
-def pack_rate(setting: Setting, rate: Any) -> jax.Array:
-    """A rate in the solvers' form."""
-    rate = setting.layout.per_entry(
-        "learning_rate", jnp.asarray(rate, jnp.finfo(setting.dtype).dtype)
-    )
-    varies = rate.shape[-1] > 1 or (setting.layout.keeps_matrices and rate.shape[-2] > 1)
-    if varies and (setting.layout.keeps_matrices or not setting.potential.is_separable):
-        raise ValueError(
-            "A per-coordinate learning_rate needs a separable vector potential. Give one number."
-        )
-    return rate
-
-
-def per_coordinate(rate: jax.Array) -> jax.Array | None:
-    return rate if rate.shape[-1] > 1 else None
-
-
 @_compiled
-def step(setting: Setting, x: jax.Array, grad: jax.Array | None, rate: Any) -> jax.Array:
-    """One mirror step, or with no gradient the projection."""
-    start = setting.pack(x)
+def project(setting: Setting, y: jax.Array) -> jax.Array:
+    start = setting.pack(y)
     geometry = setting.geometry(start)
-    theta, rates = geometry.dual(start), None
-    if grad is not None:
-        rate = pack_rate(setting, rate)
-        rates = per_coordinate(rate)
-        theta = moves.descend(
-            theta, geometry.center(geometry.admit(setting.pack(grad)), theta, rate), rate
-        )
-    found = geometry.solve(theta, origin_offset(geometry, start), start, rates)
-    point = moves.emit(geometry, found.point, found.dual, x)
-    return setting.layout.unpack(spoil(point, found.failure)).astype(x.dtype)
+    found = geometry.solve(geometry.dual(start), origin_offset(geometry, start), start)
+    point = moves.as_stored(geometry, found.point, found.dual, y)
+    return setting.layout.unpack(spoil(point, found.failure)).astype(y.dtype)

@@ -37,6 +37,14 @@ def _descend_jvp(primals: Any, tangents: Any) -> Any:
     return descend(*primals), jax.jvp(finite_part, primals, tangents)[1]
 
 
+def blend(dual: jax.Array, other: jax.Array, weight: jax.Array) -> jax.Array:
+    """`dual + weight * (other - dual)`, in which a coordinate at infinity stays there."""
+    weight = weight.astype(dual.dtype)
+    finite = (jnp.abs(dual) < floats.huge(dual)) & ~jnp.isinf(other)
+    blended = dual + weight * (jnp.where(finite, other, 0.0) - jnp.where(finite, dual, 0.0))
+    return jnp.where(jnp.isinf(other) & (weight != 0), other, blended)
+
+
 def rounded(x: jax.Array, dtype: Any) -> jax.Array:
     """`x` as `dtype` would hold it. XLA may skip a plain conversion there and back."""
     if x.dtype == dtype:
@@ -50,17 +58,17 @@ def rounded(x: jax.Array, dtype: Any) -> jax.Array:
     return lax.reduce_precision(x, info.nexp, info.nmant)
 
 
-def emit(geometry: Geometry, point: jax.Array, dual: jax.Array, like: Any) -> jax.Array:
+def as_stored(geometry: Geometry, point: jax.Array, dual: jax.Array, like: Any) -> jax.Array:
     """`point` as the dtype of `like` holds it, off any edge that it could not leave again."""
     exact, fixed = lax.stop_gradient((point, geometry))
     guarded = clamp(fixed.inside(exact), *fixed.limits(lax.stop_gradient(dual), like))
     return with_derivative_of(point, rounded(guarded, like.dtype))
 
 
-def reach(
+def update_to(
     geometry: Geometry, params: jax.Array, point: jax.Array, dual: jax.Array, like: Any
 ) -> tuple[jax.Array, jax.Array]:
-    """The update that takes `params` to the emitted `point`, and where the addition lands.
+    """The update that takes `params` to the stored `point`, and where the addition lands.
 
     The addition rounds to the precision of `params`. Where that would cross a limit, the update
     stops one float short of it.

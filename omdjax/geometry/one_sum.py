@@ -7,17 +7,18 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from omdjax.domains import Simplex, Unconstrained
+from omdjax.compiler.branching import only_if
+from omdjax.compiler.reductions import largest, total
 from omdjax.geometry.separable import Coordinatewise
 from omdjax.potentials.potential import each_point
+from omdjax.records import pytree
 from omdjax.solvers import floats
 from omdjax.solvers.box import Solution
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.families import SignedPower
-from omdjax.solvers.floats import divide, eps, largest, lift, total
+from omdjax.solvers.floats import divide, eps, lift
 from omdjax.solvers.implicit import implicit_root, with_derivative_of
-from omdjax.solvers.records import pytree
-from omdjax.solvers.roots import Probe, find_root, only_if
+from omdjax.solvers.roots import Probe, find_root
 
 
 @pytree
@@ -46,7 +47,7 @@ class OneSum(Coordinatewise):
 
     def _unit(self, x: jax.Array) -> jax.Array:
         size = largest(jnp.abs(x))
-        return jnp.where(size == 0, 1.0, size)
+        return jnp.where(floats.is_zero(size), 1.0, size)
 
     def dual(self, x: jax.Array) -> jax.Array:
         gain, degree = lift(1.0, x), self.potential.degree
@@ -59,10 +60,10 @@ class OneSum(Coordinatewise):
     def compliance(self, x: jax.Array, held: jax.Array) -> tuple[jax.Array, jax.Array]:
         return super().compliance(x, held)[0], divide(lift(1.0, x), self._outer(self._sum(x))[1])
 
-    def signature(self, like: jax.Array) -> jax.Array:
+    def probe(self, like: jax.Array) -> jax.Array:
         n = self.potential.trace.point.size
         probe = self.curve.interior(lift(jnp.zeros(n), like), 0.3 / n) + lift(jnp.zeros(n), like)
-        return super().signature(like) + jnp.nan_to_num(jnp.mean(jnp.abs(self.dual(probe))))
+        return super().probe(like) + jnp.nan_to_num(jnp.mean(jnp.abs(self.dual(probe))))
 
     def inside(self, x: jax.Array) -> jax.Array:
         """Pulls a point back from the rim of a barrier, onto which it may have rounded."""
@@ -79,7 +80,7 @@ class OneSum(Coordinatewise):
     ) -> Solution:
         theta, curve = theta + offset, self.curve
         guess = lax.stop_gradient(jnp.where(jnp.isfinite(guess), guess, 0.0))
-        is_free = isinstance(self.domain, Unconstrained) and not jax.tree.leaves(curve.walls(theta))
+        is_free = self.domain.is_whole_space and not jax.tree.leaves(curve.walls(theta))
         if is_free and isinstance(curve, SignedPower) and curve.bias == 0:
             found = self._along_ray(theta, guess, curve.exponent)
         elif is_free and not curve.is_smooth:
@@ -89,7 +90,7 @@ class OneSum(Coordinatewise):
             )
             ray = self._along_ray(theta, guess, 0.0, skip=~flat)
             nested = self._nested(jnp.where(flat, 0.0, theta), guess)
-            found = jax.tree.map(lambda a, b: jnp.where(flat, a, b), ray, nested)
+            found = ray.where(flat, nested)
         else:
             found = self._nested(theta, guess)
         if is_free:
@@ -128,7 +129,8 @@ class OneSum(Coordinatewise):
 
         terms = size / scale, at_origin, rise
         if (degree := self.potential.degree) is not None:
-            length = divide(terms[0], self._outer(rise)[1]) ** (1 / degree)
+            slope = self._outer(jnp.where(rise == 0, 1.0, rise))[1]  # Any serves at the origin.
+            length = divide(terms[0], slope) ** (1 / degree)
         else:
             start = jnp.where(largest(jnp.abs(guess)) > 0, largest(jnp.abs(guess)), 0.1)
             rests = (residual(self, terms, jnp.zeros_like(size)) >= 0) & (p == 0)
@@ -171,7 +173,7 @@ class OneSum(Coordinatewise):
         return found._replace(
             dual=slope * found.dual,
             offset=offset,
-            multiplier=multiplier if isinstance(self.domain, Simplex) else jnp.zeros_like(offset),
+            multiplier=multiplier if self.domain.has_multiplier else jnp.zeros_like(offset),
             failure=flag(lost, Failure.NO_SOLUTION, found.failure),
         )
 

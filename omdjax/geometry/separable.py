@@ -1,19 +1,22 @@
 """Routes 1 and 2: a sum of one term for each coordinate."""
 
+from typing import cast
+
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from omdjax.domains import Box, Domain, L1Ball, Simplex, Unconstrained
+from omdjax.compiler import reductions
+from omdjax.domains import Domain
 from omdjax.geometry.base import Geometry, limit_value
 from omdjax.potentials.potential import Potential, each_point
+from omdjax.records import pytree
 from omdjax.solvers import floats
 from omdjax.solvers.box import Problem, Solution
 from omdjax.solvers.curves import Bounds, Curve, fill
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.families import Family, SignedPower
 from omdjax.solvers.floats import clamp, just_inside, lift
-from omdjax.solvers.records import pytree
 
 
 @pytree
@@ -50,15 +53,6 @@ class Coordinatewise(Geometry):
         )
         return jnp.where(held, 0.0, own), jnp.ones_like(x[..., :1])
 
-    def dual_norm(self, grad: jax.Array) -> jax.Array:
-        if isinstance(self.domain, Simplex):
-            if self.is_quadratic:
-                return floats.norm(grad - jnp.mean(grad, -1, keepdims=True))
-            return jnp.ptp(grad / 2, axis=-1, keepdims=True)
-        if isinstance(self.domain, L1Ball) and not self.is_quadratic:
-            return jnp.max(jnp.abs(grad), axis=-1, keepdims=True)
-        return floats.norm(grad)
-
     def limits(self, dual: jax.Array, like: jax.Array) -> Bounds:
         limits = list(self.domain.bounds())
         for side, (edge, inwards) in enumerate(
@@ -77,7 +71,7 @@ class Coordinatewise(Geometry):
                 )
         return limits[0], limits[1]
 
-    def signature(self, like: jax.Array) -> jax.Array:
+    def probe(self, like: jax.Array) -> jax.Array:
         like = lift(0.0, like)
         probes = (self.curve.forward(self.curve.interior(like, f)) for f in (0.137, 0.41, 0.83))
         sizes = sum(k * jnp.abs(probe + self.curve.bias) for k, probe in enumerate(probes, 2))
@@ -92,15 +86,14 @@ class Separable(Coordinatewise):
         return self.curve.bias
 
     @property
-    def is_transparent(self) -> bool:
-        curve, domain = self.curve, self.domain
-        if not isinstance(curve, Family) or curve.support[1] != jnp.inf:
-            return False
-        if isinstance(domain, Simplex):
-            return curve.is_barrier and not (domain.is_floored or domain.is_capped)
-        return isinstance(domain, Unconstrained) and (
-            curve.is_barrier or curve.support[0] == -jnp.inf
-        )
+    def only_shifts_dual(self) -> bool:
+        curve = self.curve
+        is_open_above = isinstance(curve, Family) and curve.support[1] == jnp.inf
+        return is_open_above and self.domain.only_shifts_dual(cast(Family, curve))
+
+    @property
+    def is_by_coordinate(self) -> bool:
+        return True
 
     @property
     def is_quadratic(self) -> bool:
@@ -113,7 +106,7 @@ class Separable(Coordinatewise):
         self, theta: jax.Array, offset: jax.Array, guess: jax.Array, rates: jax.Array | None = None
     ) -> Solution:
         shift = offset - self.bias
-        if isinstance(self.domain, Simplex) and rates is None:
+        if self.domain.has_multiplier and rates is None:
             found = self.solve_terms(Problem(self.curve, theta, guess, lax.stop_gradient(shift)))
             multiplier = found.multiplier + self.bias
         else:
@@ -124,8 +117,20 @@ class Separable(Coordinatewise):
     def edited(self, params: jax.Array, point: jax.Array, tolerance: float) -> jax.Array:
         return ~(jnp.abs(params - point) <= tolerance * jnp.abs(point))
 
-    def greedy(self, theta: jax.Array, offset: jax.Array, point: jax.Array) -> jax.Array:
-        if not isinstance(self.domain, Simplex | Box | Unconstrained):
+    def refreshed(
+        self, x: jax.Array, kept: jax.Array, offset: jax.Array, rounding: float
+    ) -> jax.Array:
+        fresh, fixed, here = self.to_dual(x, offset), *lax.stop_gradient((self, x))
+        reach = rounding * reductions.largest(jnp.abs(here)) + 2 * floats.tiny(x)
+        edges = fixed.curve.edges(x)
+        low, high = (fixed.to_dual(clamp(here + by, *edges), offset) for by in (-reach, reach))
+        # A weight on the least float hides any depth. Others differ little unless they are rounded.
+        differs = jnp.abs(fresh - kept) > jnp.abs(fresh + offset) / 128
+        is_least = (here != 0) & (jnp.abs(here) <= 2 * floats.tiny(x))
+        return jnp.where((low <= kept) & (kept <= high) & (differs | is_least), kept, fresh)
+
+    def dual_of_answer(self, theta: jax.Array, offset: jax.Array, point: jax.Array) -> jax.Array:
+        if not (self.domain.has_multiplier or self.domain.is_product):
             return self.to_dual(point, offset)
         bounds = self.problem(theta, point).within(self.domain.bounds()).dual_bounds
         return clamp(theta, *(None if b is None else b + (self.bias - offset) for b in bounds))
@@ -138,7 +143,7 @@ class Separable(Coordinatewise):
         room = jnp.minimum(here - lower, upper - here)
         agrees = jnp.abs(fixed.dual(here) + self.bias - dual) * slope <= 1e-3 * room
         trusted = (agrees & (room > floats.tiny(x) ** 0.5)) | (
-            room > 1e-3 * floats.largest(abs(here))
+            room > 1e-3 * reductions.largest(abs(here))
         )
         trusted |= jnp.isfinite(fixed.dual(here)) & (room == 0)
         own = self.compliance(x, ~trusted)[0]
@@ -146,7 +151,7 @@ class Separable(Coordinatewise):
 
     def soft_threshold(self, theta: jax.Array, offset: jax.Array, amount: jax.Array) -> jax.Array:
         """The dual point whose answer also pays `amount * sum(abs(x))`."""
-        if isinstance(self.domain, Simplex):  # The penalty is constant there.
+        if self.domain.mass is not None:  # The penalty is constant there.
             return theta
         zero = self.to_dual(clamp(lift(0.0, theta), *self.curve.edges(theta)), offset)
         return clamp(zero + jnp.zeros_like(theta), theta - amount, theta + amount)

@@ -1,7 +1,7 @@
 """A potential and a domain bound to one leaf: the choice of route, and the checks on input."""
 
+import contextlib
 import dataclasses
-import enum
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,35 +10,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from omdjax.domains import Domain, L1Ball, NuclearBall, Spectrahedron, Unconstrained
+from omdjax.compiler.meshes import apart_from_mesh
+from omdjax.domains import Acts, Domain
 from omdjax.domains.layout import Layout
-from omdjax.domains.matrix import MatrixDomain
 from omdjax.geometry.base import Geometry
 from omdjax.geometry.coupled import Coupled
 from omdjax.geometry.one_sum import OneSum
 from omdjax.geometry.separable import Separable
 from omdjax.geometry.singular import Singular
 from omdjax.geometry.spectral import Spectral
+from omdjax.inputs import holds, is_concrete, working_dtype
+from omdjax.potentials.kinks import find_kink
 from omdjax.potentials.potential import Potential, Support, bind_potential
 from omdjax.potentials.probing import Traits, probe
+from omdjax.potentials.spectra import of_spectrum, smooth_at_ties
 from omdjax.potentials.survey import NOT_CONVEX, REAL_LINE
-from omdjax.solvers.arguments import is_concrete
-from omdjax.solvers.records import pytree, static
-
-
-class Acts(enum.Enum):
-    """What a potential takes as its argument."""
-
-    VECTOR = enum.auto()
-    MATRIX = enum.auto()
-    EIGENVALUES = enum.auto()
-    SINGULAR_VALUES = enum.auto()
-
-
-def working_dtype(dtype: Any) -> np.dtype:
-    """Half precision is stored as it is, but computed in float32."""
-    dtype = jax.dtypes.canonicalize_dtype(dtype)
-    return np.dtype(np.float32) if dtype.itemsize < 4 else dtype
+from omdjax.potentials.tracing import trace
+from omdjax.records import pytree, static
 
 
 @pytree
@@ -70,7 +58,7 @@ class Setting:
         if not self.layout.keeps_matrices:
             return kind(potential, potential.curve(near), domain)
         typical = jnp.mean(jnp.diagonal(near, axis1=-2, axis2=-1).real, -1, keepdims=True)
-        vector = kind(potential, potential.curve(typical), getattr(domain, "spectrum", domain))
+        vector = kind(potential, potential.curve(typical), domain.of_vectors)
         return (Spectral if self.acts is Acts.EIGENVALUES else Singular)(vector, domain)
 
     def check_start(self, x: Any) -> None:
@@ -122,10 +110,25 @@ def bind(
     Raises:
         ValueError: If they do not go together, or with the leaf.
     """
+    with apart_from_mesh():  # What is learned here is cached, and used under any mesh.
+        if acts is not Acts.MATRIX or len(leaf.shape) < 2:
+            return _bind(function, acts, support, domain, leaf)
+        point = jax.ShapeDtypeStruct(leaf.shape[-2:], jnp.finfo(working_dtype(leaf.dtype)).dtype)
+        traced = trace(function, point)
+        for decomposition, kind in (("eigh", Acts.EIGENVALUES), ("svd", Acts.SINGULAR_VALUES)):
+            if not support.stated and (vector := of_spectrum(*traced, decomposition)):
+                with contextlib.suppress(ValueError):  # It may still serve as a coupled one.
+                    return _bind(vector, kind, support, domain, leaf)
+        return _bind(smooth_at_ties(*traced) or function, acts, support, domain, leaf)
+
+
+def _bind(
+    function: Callable[..., Any], acts: Acts, support: Support, domain: Domain, leaf: Any
+) -> Setting:
     shape, dtype = tuple(leaf.shape), working_dtype(leaf.dtype)
-    if isinstance(domain, Spectrahedron) and acts is not Acts.MATRIX:
+    if domain.acts is Acts.EIGENVALUES and acts is not Acts.MATRIX:
         acts = Acts.EIGENVALUES
-    elif isinstance(domain, NuclearBall) and acts is Acts.VECTOR:
+    elif domain.acts is Acts.SINGULAR_VALUES and acts is Acts.VECTOR:
         acts = Acts.SINGULAR_VALUES
     on_spectrum = acts in (Acts.EIGENVALUES, Acts.SINGULAR_VALUES)
     _check_leaf(shape, dtype, acts, domain)
@@ -137,14 +140,14 @@ def bind(
 
     point = jax.ShapeDtypeStruct((size,), jnp.finfo(dtype).dtype)
     potential = bind_potential(of_vector, point, support)
-    if isinstance(domain, Spectrahedron) and acts is Acts.MATRIX:
+    if domain.acts is Acts.EIGENVALUES and acts is Acts.MATRIX:
         potential = dataclasses.replace(potential, is_coupled=True)
     traits, order = _probe(potential, layout, acts, domain)
     _check_pair(potential, acts, domain, order)
     fitted = domain.fit(layout)
     if is_concrete(fitted):
         known = (0.0, math.inf) if traits.is_positive else potential.support
-        getattr(fitted, "spectrum", fitted).check(size, *known)
+        fitted.of_vectors.check(size, *known)
     return Setting(potential, fitted, layout, acts, dtype, traits, order)
 
 
@@ -159,14 +162,29 @@ def _probe(
     if (
         rows == columns
         and potential.is_coupled
-        and isinstance(domain, Spectrahedron | Unconstrained)
+        and (domain.acts is Acts.EIGENVALUES or domain.is_whole_space)
     ):
         on_cone = probe(potential.trace, potential.captured, rows)
         if on_cone.is_concave or (on_cone.is_barrier and not traits.is_positive) or rows == 1:
             traits, order = on_cone, rows
     if traits.is_concave:
         raise ValueError(NOT_CONVEX)
+    if potential.is_coupled and not order and is_concrete(potential.captured):
+        _check_smooth(potential, traits, domain)
     return traits, order
+
+
+def _check_smooth(potential: Potential, traits: Traits, domain: Domain) -> None:
+    lower = domain.bounds()[0]
+    is_positive = traits.is_positive or (lower is not None and holds(lower, lambda v: v >= 0))
+    kink = find_kink(potential.trace, potential.captured, is_positive)
+    if kink or (traits.has_tip and not is_positive):
+        where = f"from `{kink}`" if kink else "at the origin"
+        raise ValueError(
+            f"The potential couples its coordinates and has a kink {where}, where its gradient"
+            " jumps. Only a separable potential may have one. Smooth it, as logsumexp does a"
+            " maximum, or use l1= or a ball."
+        )
 
 
 def _check_leaf(shape: tuple[int, ...], dtype: np.dtype, acts: Acts, domain: Domain) -> None:
@@ -175,7 +193,7 @@ def _check_leaf(shape: tuple[int, ...], dtype: np.dtype, acts: Acts, domain: Dom
             f"A matrix regularizer or domain needs a leaf with two axes, not the shape {shape}."
             " Give other leaves their own optimizer with optax.partition."
         )
-    if (acts is Acts.EIGENVALUES or isinstance(domain, Spectrahedron)) and shape[-1] != shape[-2]:
+    if (acts is Acts.EIGENVALUES or domain.acts is Acts.EIGENVALUES) and shape[-1] != shape[-2]:
         raise ValueError(
             f"Eigenvalues need a square matrix, not the shape {shape}. For rectangular matrices"
             " use singular(...) or nuclear_ball(...)."
@@ -188,9 +206,9 @@ def _check_leaf(shape: tuple[int, ...], dtype: np.dtype, acts: Acts, domain: Dom
 
 
 def _check_pair(potential: Potential, acts: Acts, domain: Domain, order: int | None) -> None:
-    name = type(domain).__name__
+    name, is_capped = type(domain).__name__, domain.of_vectors.bounds()[1] is not None
     if acts in (Acts.EIGENVALUES, Acts.SINGULAR_VALUES):
-        if not isinstance(domain, MatrixDomain | Unconstrained):
+        if domain.ndim == 1 and not domain.is_whole_space:
             raise ValueError(
                 f"A spectral regularizer needs a matrix domain, not {name}. Use spectrahedron(),"
                 " nuclear_ball() or None."
@@ -206,18 +224,18 @@ def _check_pair(potential: Potential, acts: Acts, domain: Domain, order: int | N
                 "A potential on singular values must be even, as hypentropy and euclidean are."
                 " For positive definite matrices use spectral(...)."
             )
-    elif isinstance(domain, NuclearBall) or (potential.is_coupled and isinstance(domain, L1Ball)):
+    elif domain.acts is Acts.SINGULAR_VALUES or (potential.is_coupled and not domain.takes_coupled):
         raise ValueError(
             f"A coupled potential is not supported on {name}. Use None, simplex, box, l2_ball or"
             " affine, or a separable or spectral potential."
         )
-    elif isinstance(domain, Spectrahedron) and (not order or domain.spectrum.is_capped):
+    elif domain.acts is Acts.EIGENVALUES and (not order or is_capped):
         raise ValueError(
             "A coupled matrix potential is supported on the spectrahedron only if that has no cap"
             " and the potential is a barrier, such as -slogdet. Use spectral(...) otherwise."
         )
     family = potential.family
-    if family and family.is_odd and family.exponent == 0 and not isinstance(domain, Unconstrained):
+    if family and family.is_odd and family.exponent == 0 and not domain.is_whole_space:
         raise ValueError(
             f"A function of the l1 norm is not strictly convex, so a step on {name} has no"
             " unique answer. Use no domain, or p > 1."

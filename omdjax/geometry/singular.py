@@ -11,10 +11,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from omdjax.compiler import reductions
+from omdjax.compiler.precision import matmul
 from omdjax.geometry.spectrum import OnSpectrum
+from omdjax.records import pytree
 from omdjax.solvers import floats
 from omdjax.solvers.box import Solution
-from omdjax.solvers.floats import eps, matmul
+from omdjax.solvers.floats import eps
 from omdjax.solvers.implicit import with_derivative_of
 from omdjax.solvers.perturbation import (
     adjoint,
@@ -28,7 +31,6 @@ from omdjax.solvers.perturbation import (
     scaled,
     untangle,
 )
-from omdjax.solvers.records import pytree
 
 
 class _Polar(NamedTuple):
@@ -57,7 +59,7 @@ def _polar(x: jax.Array, closeness: Callable[[jax.Array], jax.Array]) -> _Polar:
     is_wide = x.shape[-2] < x.shape[-1]
     x = adjoint(x) if is_wide else x
     left, values, right = _svd(lax.stop_gradient(x))
-    unit = floats.largest(values)
+    unit = reductions.largest(values)
     is_zero = unit < floats.tiny(unit) / eps(x) ** 2  # Rescaling such a matrix would underflow.
     is_null = is_zero | (values <= 4 * eps(x) * unit)
     unit = jnp.where(is_zero, 1.0, unit)

@@ -6,13 +6,16 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from omdjax.domains import Simplex
+from omdjax.compiler import reductions
+from omdjax.compiler.branching import only_if
+from omdjax.compiler.precision import matmul
 from omdjax.geometry.spectrum import OnSpectrum
+from omdjax.records import pytree
 from omdjax.solvers import floats
 from omdjax.solvers.box import Solution
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.families import Logarithm, Power
-from omdjax.solvers.floats import eps, lift, matmul
+from omdjax.solvers.floats import eps, lift
 from omdjax.solvers.implicit import with_derivative_of
 from omdjax.solvers.perturbation import (
     adjoint,
@@ -26,8 +29,6 @@ from omdjax.solvers.perturbation import (
     untangle,
 )
 from omdjax.solvers.products import normalized_exponential, shifted_inverse
-from omdjax.solvers.records import pytree
-from omdjax.solvers.roots import only_if
 
 _PRODUCTS_WIN = 8  # From this order on, products are quicker than a decomposition.
 
@@ -37,15 +38,15 @@ class Spectral(OnSpectrum):
     def shift(self, dual: jax.Array, amount: jax.Array | float) -> jax.Array:
         return dual + jnp.where(on_diagonal(dual), lift(amount, dual), 0.0).astype(dual.dtype)
 
-    def admit(self, grad: jax.Array) -> jax.Array:
+    def relevant_part(self, grad: jax.Array) -> jax.Array:
         return hermitian(grad)
 
     def center(
         self, grad: jax.Array, dual: jax.Array, rate: jax.Array, past: jax.Array | float = 0.0
     ) -> jax.Array:
-        if not isinstance(self.vector.domain, Simplex):
+        if self.domain.mass is None:
             return grad
-        return self.shift(grad, -floats.least(diagonal(past + grad))[..., None])
+        return self.shift(grad, -reductions.least(diagonal(past + grad))[..., None])
 
     def inside(self, x: jax.Array) -> jax.Array:
         """Lifts the diagonal beyond its rounding, so that a barrier's point stays definite."""
@@ -56,11 +57,35 @@ class Spectral(OnSpectrum):
         margin = jnp.where(jnp.isinf(self.vector.curve.limit(edge, 1.0)), margin, 0.0)
         return x + diagonal_matrix(lax.stop_gradient(margin), x)
 
+    def supports_differ(self, x: jax.Array, y: jax.Array) -> jax.Array:
+        values = diagonal(x)
+        if (edge := self.vector.curve.edges(values)[0]) is None:
+            return self.reduce(jnp.zeros_like(x, bool), jnp.any)
+        x, y = (self.shift(hermitian(point), -edge[..., None]) for point in (x, y))
+        is_steep = jnp.isinf(self.vector.curve.limit(edge, 1.0))[..., None]
+        is_barrier = jnp.isinf(self.vector.value(edge + jnp.zeros_like(values)))[..., None]
+        return (is_steep & _reaches_beyond(x, y)) | (is_barrier & _reaches_beyond(y, x))
+
+    def dual_change(self, x: jax.Array, y: jax.Array, dual: jax.Array) -> jax.Array:
+        # The mirror maps of two roundings differ wildly on the eigenvalues that both have lost.
+        return self.hessian_product(x / 2 + y / 2, dual, y - x)
+
+    def refreshed(
+        self, x: jax.Array, kept: jax.Array, offset: jax.Array, rounding: float
+    ) -> jax.Array:
+        fresh = self.to_dual(x, offset)
+        if self.vector.curve.edges(diagonal(x))[0] is None:
+            return fresh
+        values, vectors = self._eigh(x)
+        is_seen = values > max(eps(x) ** 0.5, rounding) * reductions.largest(values)
+        onto_seen = compose(vectors, is_seen.astype(values.dtype), vectors)
+        return kept + _rotate(onto_seen, fresh - kept)
+
     def _eigh(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Decomposes a point, and moves eigenvalues that rounding put outside the support."""
         finite = self.reduce(jnp.isfinite(x), jnp.all)
         values, vectors = _decompose(hermitian(lax.stop_gradient(jnp.where(finite, x, 0.0))))
-        rounding = eps(x) * floats.largest(jnp.abs(values))
+        rounding = eps(x) * reductions.largest(jnp.abs(values))
         edges = lax.stop_gradient(self.vector.curve.edges(values))
         for edge, inwards in zip(edges, (1.0, -1.0), strict=True):
             if edge is not None:
@@ -81,7 +106,7 @@ class Spectral(OnSpectrum):
         values, vectors = self._eigh(x)
         change = _change(x, vectors)
         if self.vector.curve.edges(values)[0] is not None:
-            seen = values > least * floats.largest(values)
+            seen = values > least * reductions.largest(values)
             change = jnp.where(seen[..., None] | seen[..., None, :], change, 0.0)
         rotation, moved, coupling = untangle(values, change, self.dual_closeness(values))
         return _rotate(matmul(vectors, rotation), self.dual_series(values, moved, coupling))
@@ -103,9 +128,9 @@ class Spectral(OnSpectrum):
     def _solve_by_products(self, theta: jax.Array, offset: jax.Array, guess: jax.Array) -> Any:
         """The point, the dual's shift, and where both are accurate. None for most potentials."""
         curve, domain = self.vector.curve, self.vector.domain
-        if not self.is_transparent or theta.shape[-1] < _PRODUCTS_WIN:
+        if not self.only_shifts_dual or theta.shape[-1] < _PRODUCTS_WIN:
             return None
-        trace = domain.total[..., None] if isinstance(domain, Simplex) else None
+        trace = None if domain.mass is None else domain.mass[..., None]
         if isinstance(curve, Logarithm) and trace is not None:
             unit = scaled(theta, 1 / lift(curve.scale, theta))
             density, log_trace, accurate = normalized_exponential(unit)
@@ -136,6 +161,17 @@ class Spectral(OnSpectrum):
 def _decompose(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     # The adjoint is the same matrix, already in the order that LAPACK reads.
     return jnp.linalg.eigh(adjoint(x), symmetrize_input=False)
+
+
+def _reaches_beyond(x: jax.Array, y: jax.Array) -> jax.Array:
+    """Whether `x` has weight where the eigenvalues of `y` cannot be told from zero."""
+    _, vectors = _decompose(jnp.where(jnp.isfinite(y), y, 0.0))
+    values, sizes = along(y, vectors, vectors), jnp.abs(vectors)
+    # A residual bounds an eigenvalue's error, and is 0 for the tiny ones of a diagonal matrix.
+    residual = matmul(y, vectors) - scaled(vectors, values[..., None, :])
+    error = jnp.linalg.norm(residual, axis=-2) + eps(y) * along(jnp.abs(y), sizes, sizes)
+    weight = reductions.total(jnp.where(jnp.abs(values) <= error, along(x, vectors, vectors), 0.0))
+    return (weight > 16 * eps(x) * reductions.total(diagonal(x)))[..., None]
 
 
 def _change(x: jax.Array, vectors: jax.Array) -> jax.Array:

@@ -6,9 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from omdjax.domains import Domain, L1Ball
+from omdjax.compiler import reductions
+from omdjax.domains import Domain
 from omdjax.geometry.base import Geometry
 from omdjax.geometry.separable import Coordinatewise
+from omdjax.records import pytree
 from omdjax.solvers import floats
 from omdjax.solvers.box import Solution
 from omdjax.solvers.curves import Bounds
@@ -16,7 +18,6 @@ from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.floats import eps
 from omdjax.solvers.implicit import differentiated_as
 from omdjax.solvers.perturbation import are_close, taylor
-from omdjax.solvers.records import pytree
 
 
 @pytree
@@ -51,8 +52,8 @@ class OnSpectrum(Geometry):
         return self.vector.bias
 
     @property
-    def is_transparent(self) -> bool:
-        return self.vector.is_transparent
+    def only_shifts_dual(self) -> bool:
+        return self.vector.only_shifts_dual
 
     def value(self, x: jax.Array) -> jax.Array:
         return _value(self, x)
@@ -73,8 +74,8 @@ class OnSpectrum(Geometry):
         failure = flag(~finite, Failure.NO_SOLUTION, failure)
         return Solution(point, dual, offset, multiplier, failure, failure < 0)
 
-    def signature(self, like: jax.Array) -> jax.Array:
-        return self.vector.signature(like.real[..., 0, : min(like.shape[-2:])])
+    def probe(self, like: jax.Array) -> jax.Array:
+        return self.vector.probe(like.real[..., 0, : min(like.shape[-2:])])
 
     def dual_norm(self, grad: jax.Array) -> jax.Array:
         """The Frobenius norm, which bounds the spectral norm and needs no decomposition."""
@@ -107,9 +108,9 @@ class OnSpectrum(Geometry):
         """The answer for `diag(values) + coupling`, its point and its dual, as matrices."""
         fixed = lax.stop_gradient(self.vector)
         (own, common), pull_back = jax.vjp(lambda x: fixed.compliance(x, base.held), base.point)
-        weights = floats.total((coupling * jnp.conj(coupling)).real)[..., 0]
+        weights = reductions.total((coupling * jnp.conj(coupling)).real)[..., 0]
         # The square of the coupling acts on the diagonal like this change of the spectrum.
-        (nudge,) = pull_back((weights * common / 2, floats.total(weights * own) / 2))
+        (nudge,) = pull_back((weights * common / 2, reductions.total(weights * own) / 2))
         (own_slope,) = pull_back((jnp.ones_like(own), jnp.zeros_like(common)))
         found = self.solve_spectrum(values + nudge, offset, base.point)
         slopes = jnp.multiply(*self.vector.compliance(found.point, base.held))
@@ -126,8 +127,8 @@ class OnSpectrum(Geometry):
 
         fixed = lax.stop_gradient(self.vector)
         (own, common), pull_back = jax.vjp(lambda x: stiffness(fixed, x), base)
-        weights = floats.total((coupling * jnp.conj(coupling)).real)[..., 0]
-        (second,) = pull_back((weights * common / 2, floats.total(weights * own) / 2))
+        weights = reductions.total((coupling * jnp.conj(coupling)).real)[..., 0]
+        (second,) = pull_back((weights * common / 2, reductions.total(weights * own) / 2))
         (own_slope,) = pull_back((jnp.ones_like(own), jnp.zeros_like(common)))
         slopes = jnp.multiply(*stiffness(self.vector, values))
         return taylor(self.vector.dual(values) + second, slopes, own_slope * common, coupling)
@@ -143,9 +144,9 @@ class OnSpectrum(Geometry):
         """The matrix answer. Where the dual is only shifted, `theta` gives it with no rounding."""
         offset, multiplier, failure = (part[..., None] for part in found[2:5])
         shifted = self.shift(theta, multiplier - offset)
-        if isinstance(self.vector.domain, L1Ball):
+        if not (self.vector.domain.has_multiplier or self.domain.is_whole_space):
             dual = dual()
-        elif self.is_transparent:
+        elif self.only_shifts_dual:
             dual = shifted
         else:
             dual = jnp.where(jnp.any(found.held, -1)[..., None, None], dual(), shifted)

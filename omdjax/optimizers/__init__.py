@@ -10,7 +10,7 @@ from omdjax.optimizers.named import (
 )
 from omdjax.optimizers.optimizer import Optimizer
 from omdjax.optimizers.prox import MirrorProxResult, mirror_prox
-from omdjax.optimizers.state import MirrorState, check
+from omdjax.optimizers.state import MirrorState, check, version_1_layout
 from omdjax.optimizers.step import mirror_step
 
 __all__ = [
@@ -27,4 +27,5 @@ __all__ = [
     "mirror_step",
     "multiplicative_weights",
     "spectral_hypentropy_update",
+    "version_1_layout",
 ]

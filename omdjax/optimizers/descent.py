@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import jax
-
+from omdjax import methods
 from omdjax.domains import Domain
-from omdjax.optimizers.adaptive import AdaptiveRate
-from omdjax.optimizers.optimizer import Engine, Optimizer
-from omdjax.optimizers.rule import make_rule
-from omdjax.optimizers.step import as_rate
+from omdjax.inputs import checked, nonnegative
+from omdjax.methods import Method
+from omdjax.optimizers.arguments import as_learning_rate
+from omdjax.optimizers.optimizer import Algorithm, Optimizer
+from omdjax.rates import Rate
 from omdjax.regularizers.regularizer import Regularizer, as_domain, as_regularizer
 
 
@@ -23,6 +23,7 @@ def mirror_descent(
     l1: Any = None,
     share: Any = None,
     stabilized: bool | None = None,
+    method: Method | None = None,
 ) -> Optimizer:
     """Online mirror descent, which steps from the last point.
 
@@ -42,6 +43,7 @@ def mirror_descent(
         stabilized: When the rate falls by a factor r, first moves the dual point to
             `r * dual + (1 - r) * first dual`, which keeps FTRL's regret bound. By default it is
             on for adaptive rates, except per-coordinate AdaGrad.
+        method: A `Method` of your own, in place of the plain step.
 
     Returns:
         An optax transformation, whose `update` needs `params`.
@@ -60,10 +62,32 @@ def mirror_descent(
         quantal response equilibria, and two-player zero-sum games, 2023. Stabilisation: Fang,
         Harvey, Portella and Friedlander, Online mirror descent and dual averaging, 2020.
     """
-    options = {"magnet": magnet, "l1": l1, "share": share, "stabilized": stabilized}
-    return build(
-        learning_rate, regularizer, domain, magnet_point, is_optimistic=optimistic, **options
-    )
+    _check_switches(optimistic=optimistic, stabilized=stabilized)
+    if share is not None and (optimistic or magnet is not None or stabilized):
+        raise ValueError(
+            "share cannot be combined with optimistic, magnet or stabilized. Choose one."
+        )
+    if magnet is not None and stabilized:
+        raise ValueError("stabilized and magnet both pull towards a point. Choose one.")
+    if magnet is None and magnet_point is not None:
+        raise ValueError("magnet_point has no effect without magnet. Give its strength too.")
+    if method is not None and not isinstance(method, Method):
+        raise TypeError(f"method must be an instance of a subclass of Method, not {method!r}.")
+
+    method = method or methods.Descent()
+    if magnet is not None:
+        method = methods.Magnet(method, nonnegative("magnet", magnet), magnet_point)
+    if l1 is not None:
+        method = methods.L1(method, nonnegative("l1", l1))
+    if share is not None:
+        method = with_share(method, share)
+    if optimistic:
+        method = methods.Optimistic(method, not as_regularizer(regularizer).is_constant)
+    if stabilized:
+        method = methods.Stabilized(method)
+    elif stabilized is magnet is share is None and isinstance(learning_rate, Rate):
+        method = methods.Stabilized(method, learning_rate)
+    return build(method, learning_rate, regularizer, domain)
 
 
 def ftrl(
@@ -82,7 +106,8 @@ def ftrl(
     `x = argmin over y in domain of rate * <sum of grads, y> + regularizer.divergence(y, first x)`
 
     The latest rate applies to the whole sum. The first point is the one given to the first
-    `update`. After an outside edit, or a change of the potential, it starts again from there.
+    `update`, and the latest potential applies to it. After an outside edit that is more than
+    rounding, it starts again from the edited point.
 
     Args:
         learning_rate: As for `mirror_descent`.
@@ -107,23 +132,36 @@ def ftrl(
     References:
         Nesterov, Primal-dual subgradient methods for convex problems, 2009.
     """
-    options = {"magnet": magnet, "l1": l1, "share": share, "is_lazy": True}
-    return build(
-        learning_rate, regularizer, domain, magnet_point, is_optimistic=optimistic, **options
+    _check_switches(optimistic=optimistic)
+    if not magnet is magnet_point is share is None:
+        raise ValueError(
+            "ftrl takes neither magnet nor share, which change the last point. Use mirror_descent."
+        )
+    method: Method = methods.Leader(not as_regularizer(regularizer).is_constant)
+    if l1 is not None:
+        method = methods.SummedL1(method, nonnegative("l1", l1))
+    if optimistic:
+        method = methods.Optimistic(method, keeps_lead=False)
+    return build(method, learning_rate, regularizer, domain)
+
+
+def with_share(method: Method, share: Any) -> Method:
+    return methods.Share(
+        method, checked("share", share, lambda v: (v >= 0) & (v <= 1), "in [0, 1]")
     )
 
 
 def build(
-    learning_rate: Any,
-    regularizer: Regularizer,
-    domain: Domain | None,
-    magnet_point: Any = None,
-    **options: Any,
+    method: Method, learning_rate: Any, regularizer: Regularizer, domain: Domain | None
 ) -> Optimizer:
     regularizer, domain = as_regularizer(regularizer), as_domain(domain)
-    if not (callable(learning_rate) or isinstance(learning_rate, AdaptiveRate)):
-        learning_rate = jax.tree.map(as_rate, learning_rate, is_leaf=lambda part: part is None)
-    rule = make_rule(
-        learning_rate, regularizer, domain, has_own_magnet=magnet_point is not None, **options
-    )
-    return Engine(learning_rate, regularizer, domain, rule, magnet_point).optimizer()
+    method.check(regularizer, domain)
+    if isinstance(learning_rate, Rate):
+        learning_rate.check(method)
+    return Optimizer(Algorithm(method, as_learning_rate(learning_rate), regularizer, domain))
+
+
+def _check_switches(**switches: Any) -> None:
+    for name, switch in switches.items():
+        if switch is not None and not isinstance(switch, bool):
+            raise TypeError(f"{name} must be True or False, not {switch!r}.")

@@ -3,8 +3,10 @@
 from typing import Any
 
 from omdjax.domains import Domain, simplex, spectrahedron
-from omdjax.optimizers.descent import build, mirror_descent
+from omdjax.methods import Descent, Linear
+from omdjax.optimizers.descent import build, mirror_descent, with_share
 from omdjax.optimizers.optimizer import Optimizer
+from omdjax.rates import Rate
 from omdjax.regularizers import hypentropy, negative_entropy, singular, von_neumann
 
 
@@ -46,7 +48,12 @@ def multiplicative_weights(learning_rate: Any, *, share: Any = None) -> Optimize
     References:
         Arora, Hazan and Kale, The multiplicative weights update method, 2012.
     """
-    return build(learning_rate, negative_entropy(), simplex(), is_linear=True, share=share)
+    if isinstance(learning_rate, Rate):
+        raise ValueError(
+            "The linear rule needs rate * loss < 1, which an adaptive rate breaks. Give a number."
+        )
+    method = Descent() if share is None else with_share(Descent(), share)
+    return build(Linear(method), learning_rate, negative_entropy(), simplex())
 
 
 def hypentropy_update(

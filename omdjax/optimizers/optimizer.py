@@ -12,14 +12,15 @@ import numpy as np
 import optax
 
 from omdjax.domains import Domain
-from omdjax.geometry.setting import Setting
-from omdjax.optimizers import leaf
+from omdjax.inputs import holds
+from omdjax.methods import LeafState, Method
+from omdjax.optimizers import leaf, trees
+from omdjax.optimizers.arguments import as_gradient, as_learning_rate, as_parameter, naming
 from omdjax.optimizers.rule import Rule
 from omdjax.optimizers.state import MirrorState, leaf_name
-from omdjax.optimizers.step import as_gradient, as_parameter, naming
+from omdjax.rates import Rate
+from omdjax.rates.base import Given
 from omdjax.regularizers import Regularizer
-from omdjax.solvers.arguments import as_inexact, holds
-from omdjax.solvers.failure import Failure
 
 # Leaves of one shape up to this size step together, which compiles and runs quicker.
 _SMALL_LEAF = 2**14
@@ -27,10 +28,137 @@ _SMALL_LEAF = 2**14
 _increment = jax.jit(optax.safe_increment)
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Algorithm:
+    """A method and a rate, for a regularizer on a domain, applied to each leaf of a tree."""
+
+    method: Method
+    learning_rate: Any
+    regularizer: Regularizer
+    domain: Domain
+
+    def init(self, params: Any) -> MirrorState:
+        count, states = jnp.zeros((), jnp.int32), []
+        shaped = self.method.shaped_fields
+        is_extended = shaped is None or not getattr(self.learning_rate, "fits_mirror_state", True)
+        if type(params).__name__ == "_ParamsPlaceholder":
+            return trees.outline(count, params, {"point", "dual", *(shaped or ())}, is_extended)
+        rule_for = self._rules(params, self._first_rate(count))
+        for index, (path, value) in enumerate(jax.tree.leaves_with_path(params)):
+            with naming(leaf_name(path)):
+                value = as_parameter(value)
+                states.append(
+                    _start(rule_for(index, value), value) if value.size else _empty(value)
+                )
+        return trees.first_state(count, params, states, is_extended)
+
+    def update(
+        self, updates: Any, state: MirrorState, params: Any = None, **extra: Any
+    ) -> tuple[Any, MirrorState]:
+        if params is None and jax.tree.leaves(state.point):
+            raise ValueError(
+                "This optimizer needs the parameters: call update(grads, state, params)."
+            )
+        return self.step(updates, state, params, extra, as_update=True)
+
+    def step(
+        self, grads: Any, state: MirrorState, params: Any, extra: dict[str, Any], as_update: bool
+    ) -> tuple[Any, MirrorState]:
+        named, structure = jax.tree.flatten_with_path(state.point)
+        rule_for = self._rules(state.point, self._rate(state.count, extra.get("learning_rate")))
+        hint = extra.get("hint") if self.method.takes_hint else None
+        given = {"grads": grads, "hint": hint, "params": params}
+        columns = [trees.leaves_of(name, tree, state.point) for name, tree in given.items()]
+        states, results = trees.split(state), [like for _, like in named]
+        leaves, rules, groups = {}, {}, collections.defaultdict(list)
+        for index, ((path, like), *own) in enumerate(zip(named, *columns, strict=True)):
+            with naming(leaf_name(path)):
+                leaves[index] = states[index], *self._checked(like, *own)
+                if like.size:  # An empty leaf is its own result.
+                    rules[index] = rule = rule_for(index, like)
+                    kind = id(rule), jax.typeof(like), leaves[index][1].dtype
+                    groups[kind if like.size <= _SMALL_LEAF else index].append(index)
+        for first, *others in groups.values():
+            with naming(leaf_name(named[first][0])):
+                group = [leaves[index] for index in (first, *others)]
+                outcomes = leaf.step_all(rules[first], state.count, group, as_update)
+            for index, outcome in zip((first, *others), outcomes, strict=True):
+                results[index], states[index] = outcome
+        return jax.tree.unflatten(structure, results), trees.joined(
+            state, _increment(state.count), states
+        )
+
+    def _checked(self, like: Any, grad: Any, hint: Any, params: Any) -> tuple[Any, Any, Any]:
+        domain = self.domain if self.method.ignores_offset else None
+        return (
+            as_gradient("The gradient", grad, like, domain),
+            None if hint is None else as_gradient("The hint", hint, like, domain),
+            None if params is None else as_gradient("It", as_parameter(params), like, None),
+        )
+
+    def _rate(self, count: jax.Array, override: Any = None) -> Any:
+        """An adaptive rate, or this step's number, array or tree of them."""
+        rate = self.learning_rate if override is None else as_learning_rate(override)
+        if override is not None and any(isinstance(r, Rate) for r in (rate, self.learning_rate)):
+            raise ValueError(
+                "learning_rate= in a step cannot be or replace an adaptive rate, which keeps a"
+                " state. Make the optimizer with a number, and pass numbers."
+            )
+        return rate(count) if callable(rate) else rate
+
+    def _first_rate(self, count: jax.Array) -> Any:
+        rate = self._rate(count)
+        parts = jax.tree.leaves(rate) if callable(self.learning_rate) else []
+        if any(holds(part, lambda value: not np.isfinite(value).all()) for part in parts):
+            raise ValueError(
+                f"The schedule gives {rate} at the first step. An optimizer's steps count from 0:"
+                " write 1 / sqrt(count + 1)."
+            )
+        return rate
+
+    def _rules(self, params: Any, rate: Any) -> Callable[[int, Any], Rule]:
+        """Gives a leaf's rule, from its index and type. Like leaves get the same object."""
+        rates = None if isinstance(rate, Rate) else trees.spread(rate, params)
+        method = self.method.map_trees(lambda tree: trees.spread(tree, params))
+        # The potential is traced anew in each call, so that a change of it is seen.
+        bind = functools.cache(lambda like: self.regularizer.bind(like, self.domain))
+        made: dict[Any, Rule] = {}
+
+        def rule_for(index: int, like: Any) -> Rule:
+            own = (
+                method.map_trees(lambda parts: parts[index]),
+                rate if rates is None else Given(rates[index]),
+            )
+            like = jax.ShapeDtypeStruct(like.shape, like.dtype)
+            rule = Rule(*own, bind(like), like.dtype, self.regularizer.is_constant)
+            return made.setdefault((like, *map(id, jax.tree.leaves(own))), rule)
+
+        return rule_for
+
+
+def _start(rule: Rule, value: Any) -> LeafState:
+    if isinstance(value, jax.ShapeDtypeStruct):
+        return leaf.start(rule, jnp.zeros_like(value))
+    rule.setting.check_start(value)
+    state = leaf.start(rule, value)
+    rule.rate.check_start(state)
+    return state
+
+
+def _empty(value: Any) -> LeafState:
+    point, dual, offset = (jnp.zeros_like(value) for _ in range(3))
+    failure = jnp.zeros(value.shape, jnp.int32)
+    return LeafState(
+        point=point, dual=dual, offset=offset, signature=jnp.zeros(()), failure=failure
+    )
+
+
+@jax.tree_util.register_pytree_node_class
 class Optimizer(optax.GradientTransformationExtraArgs):
     """An optax transformation that also knows its geometry, and can return the new point.
 
-    Put it last in an `optax.chain`: it owns the learning rate and the sign.
+    Put it last in an `optax.chain`: it owns the learning rate and the sign. `update` takes the same
+    keywords as `step`.
 
     Examples:
         >>> import jax.numpy as jnp, omdjax as omd
@@ -40,178 +168,48 @@ class Optimizer(optax.GradientTransformationExtraArgs):
         [-0.5 -0.5]
     """
 
-    @property
-    def _engine(self) -> "Engine":
-        # Kept on `update`, as all else is lost when JAX rebuilds this tuple.
-        return self.update.__self__
+    algorithm: Algorithm
+
+    def __new__(cls, algorithm: Algorithm) -> "Optimizer":
+        optimizer = super().__new__(cls, algorithm.init, algorithm.update)
+        optimizer.algorithm = algorithm
+        return optimizer
 
     @property
     def regularizer(self) -> Regularizer:
         """The regularizer."""
-        return self._engine.regularizer
+        return self.algorithm.regularizer
 
     @property
     def domain(self) -> Domain:
         """The domain; `unconstrained()` if none was given."""
-        return self._engine.domain
+        return self.algorithm.domain
 
     def step(
-        self, grads: Any, state: MirrorState, params: Any = None, *, hint: Any = None, **extra: Any
+        self, grads: Any, state: MirrorState, params: Any = None, **extra: Any
     ) -> tuple[Any, MirrorState]:
         """Like `update`, but returns the new point, which no addition has rounded.
 
         Args:
             grads: The gradients.
             state: The state from `init`, `update` or `step`.
-            params: The parameters, if they or the potential may have changed. Without them the
-                step continues from `state.point`, which is quicker.
-            hint: For an optimistic optimizer, the prediction of the next gradients.
-            **extra: Ignored.
+            params: The parameters, if you edit them. Without them the step continues from
+                `state.point`, which is quicker.
+            **extra: `hint`, the prediction of the next gradients for an optimistic optimizer, and
+                `learning_rate`, which replaces the optimizer's own for this step. Others are
+                ignored.
         """
-        return self._engine.advance(grads, state, params, hint, as_update=False)
+        return self.algorithm.step(grads, state, params, extra, as_update=False)
 
+    def __getnewargs__(self) -> tuple[Algorithm]:
+        return (self.algorithm,)
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Engine:
-    """Applies a rule to each leaf of a tree."""
+    def tree_flatten(self) -> tuple[tuple[Algorithm], None]:
+        return (self.algorithm,), None
 
-    learning_rate: Any
-    regularizer: Regularizer
-    domain: Domain
-    rule: Rule
-    magnet_point: Any = None
-
-    def optimizer(self) -> Optimizer:
-        return Optimizer(self.init, self.update)
-
-    def init(self, params: Any) -> MirrorState:
-        named, structure = jax.tree.flatten_with_path(params)
-        bind, states = self._binder(), []
-        count = jnp.zeros((), jnp.int32)
-        for (path, value), rate in zip(named, self._rates(count, structure), strict=True):
-            with naming(leaf_name(path)):
-                states.append(self._start(as_parameter(value), rate, bind))
-        return _gather(count, structure, states)
-
-    def _start(self, value: Any, rate: Any, bind: Callable[..., Setting]) -> MirrorState:
-        if value.size == 0:
-            point, dual, offset = (jnp.zeros_like(value) for _ in range(3))
-            failure = jnp.zeros(value.shape, jnp.int32)
-            return MirrorState(None, point, dual, offset, jnp.zeros(()), failure)
-        setting = bind(value.shape, value.dtype)
-        if isinstance(value, jax.ShapeDtypeStruct):
-            return leaf.start(self.rule, setting, jnp.zeros_like(value), rate)
-        setting.check_start(value)
-        state = leaf.start(self.rule, setting, value, rate)
-        if self.rule.adaptive is not None and holds(state.failure == Failure.BAD_SETTING, np.any):
-            raise ValueError(
-                "The divergence is unbounded on this domain, so the adaptive rate cannot set its"
-                " scale. Give diameter=, or use rates.scale_free()."
-            )
-        return state
-
-    def update(
-        self,
-        updates: Any,
-        state: MirrorState,
-        params: Any = None,
-        *,
-        hint: Any = None,
-        **extra: Any,
-    ) -> tuple[Any, MirrorState]:
-        if params is None and jax.tree.leaves(state.point):
-            raise ValueError(
-                "This optimizer needs the parameters: call update(grads, state, params)."
-            )
-        return self.advance(updates, state, params, hint, as_update=True)
-
-    def advance(
-        self, grads: Any, state: MirrorState, params: Any, hint: Any, as_update: bool
-    ) -> tuple[Any, MirrorState]:
-        named, structure = jax.tree.flatten_with_path(state.point)
-        states, bind = _scatter(state, structure), self._binder()
-        rates, magnets = self._rates(state.count, structure), _spread(self.magnet_point, structure)
-        given = {
-            "grads": grads,
-            "hint": hint if self.rule.is_optimistic else None,
-            "params": params,
-        }
-        columns = [_leaves(name, tree, structure) for name, tree in given.items()]
-        results = [like for _, like in named]  # An empty leaf is its own result.
-        jobs, groups = [], collections.defaultdict(list)
-        for index, ((path, like), grad, guess, value) in enumerate(
-            zip(named, *columns, strict=True)
-        ):
-            with naming(leaf_name(path)):
-                grad = as_gradient("The gradient", grad, like)
-                guess = None if guess is None else as_gradient("The hint", guess, like)
-                value = None if value is None else as_gradient("It", as_parameter(value), like)
-            jobs.append(leaf.Job(states[index], grad, guess, value))
-            kind = jax.typeof(like), grad.dtype, id(rates[index]), id(magnets[index])
-            if like.size:
-                groups[kind if like.size <= _SMALL_LEAF else index].append(index)
-        for indices in groups.values():
-            path, like = named[first := indices[0]]
-            with naming(leaf_name(path)):
-                shared = leaf.Shared(
-                    self.rule,
-                    bind(like.shape, like.dtype),
-                    state.count,
-                    rates[first],
-                    magnets[first],
-                )
-                outcomes = leaf.step(shared, [jobs[index] for index in indices], as_update)
-            for index, outcome in zip(indices, outcomes, strict=True):
-                results[index], states[index] = outcome
-        count = _increment(state.count)
-        return jax.tree.unflatten(structure, results), _gather(count, structure, states)
-
-    def _binder(self) -> Callable[[tuple[int, ...], Any], Setting]:
-        """Traces the potential once for each kind of leaf, anew in every call."""
-        return functools.cache(
-            lambda shape, dtype: self.regularizer.bind(
-                jax.ShapeDtypeStruct(shape, dtype), self.domain
-            )
-        )
-
-    def _rates(self, count: jax.Array, structure: Any) -> list[Any]:
-        rate = None if self.rule.adaptive is not None else self.learning_rate
-        return _spread(rate(count) if callable(rate) else rate, structure)
-
-
-def _gather(count: jax.Array, structure: Any, states: list[MirrorState]) -> MirrorState:
-    """One state of trees, from a state for each leaf. An unused field is None."""
-    fields = {}
-    for name in MirrorState._fields[1:]:
-        parts = [getattr(state, name) for state in states]
-        is_unused = parts and all(part is None for part in parts)
-        fields[name] = None if is_unused else structure.unflatten(parts)
-    return MirrorState(count, **fields)
-
-
-def _scatter(state: MirrorState, structure: Any) -> list[MirrorState]:
-    fields = (_leaves("The state", tree, structure) for tree in state[1:])
-    return [MirrorState(None, *parts) for parts in zip(*fields, strict=True)]
-
-
-def _leaves(name: str, tree: Any, structure: Any) -> list[Any]:
-    if tree is None:
-        return [None] * structure.num_leaves
-    try:
-        return structure.flatten_up_to(tree)
-    except ValueError as error:
-        raise ValueError(
-            f"{name} must have the structure of the parameters given to init, {structure}."
-        ) from error
-
-
-def _spread(value: Any, structure: Any) -> list[Any]:
-    """One value for each leaf, from a tree like the parameters or from one array for all."""
-    if value is None or structure.num_leaves == 0:
-        return [None] * structure.num_leaves
-    if isinstance(value, list | tuple) and jax.tree.structure(value) != structure:
-        is_array = jax.tree.all(jax.tree.map(lambda part: np.ndim(part) == 0, value))
-        value = as_inexact(value) if is_array else value
-    if jax.tree.leaves(value, is_leaf=lambda part: part is not value)[0] is value:
-        return [value] * structure.num_leaves
-    return [as_inexact(part) for part in _leaves("A per-leaf setting", value, structure)]
+    @classmethod
+    def tree_unflatten(cls, _: None, children: Any) -> Any:
+        (child,) = children  # Tools such as equinox put markers in its place.
+        optimizer = tuple.__new__(cls, (getattr(child, n, None) for n in ("init", "update")))
+        optimizer.algorithm = child
+        return optimizer

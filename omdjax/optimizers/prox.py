@@ -7,11 +7,15 @@ import jax
 import jax.numpy as jnp
 
 from omdjax.domains import Domain
-from omdjax.geometry.setting import working_dtype
-from omdjax.optimizers.adaptive import AdaptiveRate
+from omdjax.inputs import as_count, working_dtype
 from omdjax.optimizers.descent import mirror_descent
+from omdjax.optimizers.optimizer import Optimizer
 from omdjax.optimizers.state import MirrorState
+from omdjax.rates import Rate
+from omdjax.records import pytree
 from omdjax.regularizers import Regularizer
+from omdjax.regularizers.regularizer import as_regularizer
+from omdjax.rounds import Game, play
 from omdjax.solvers.compensated import Sum
 
 
@@ -64,23 +68,30 @@ def mirror_prox(
     References:
         Nemirovski, Prox-method with rate of convergence O(1/t) for variational inequalities, 2004.
     """
-    if rounds < 1:
-        raise ValueError(f"rounds must be at least 1, not {rounds}.")
-    if isinstance(learning_rate, AdaptiveRate):
+    rounds = as_count("rounds", rounds)
+    if isinstance(learning_rate, Rate):
         raise TypeError("mirror_prox needs one rate for both half steps: a number or a schedule.")
-    optimizer = mirror_descent(learning_rate, regularizer, domain)
+    optimizer = mirror_descent(learning_rate, as_regularizer(regularizer).held_constant(), domain)
     first = optimizer.init(start)
-
-    def play(carry: Any, _: None) -> tuple[Any, None]:
-        point, state, sums = carry
-        midpoint = optimizer.step(operator(point), state)[0]
-        point, state = optimizer.step(operator(midpoint), state)
-        sums = jax.tree.map(lambda x, total: total.add(x.astype(total.value.dtype)), midpoint, sums)
-        return (point, state, sums), None
-
     sums = jax.tree.map(
         lambda x: Sum.zeros_like(jnp.asarray(x, working_dtype(x.dtype))), first.point
     )
-    (last, state, sums), _ = jax.lax.scan(play, (first.point, first, sums), length=rounds)
+    (last, state, sums), _ = play(
+        _Lookahead(operator, optimizer), (first.point, first, sums), [rounds]
+    )
     average = jax.tree.map(lambda x, total: (total.total / rounds).astype(x.dtype), last, sums)
     return MirrorProxResult(average, last, state)
+
+
+@pytree
+class _Lookahead(Game):
+    """Its state is the point, the optimizer's state, and the sum of the midpoints."""
+
+    operator: Callable[[Any], Any]
+    optimizer: Optimizer
+
+    def play_round(self, state: Any) -> Any:
+        point, inner, sums = state
+        midpoint = self.optimizer.step(self.operator(point), inner)[0]
+        sums = jax.tree.map(lambda x, total: total.add(x.astype(total.value.dtype)), midpoint, sums)
+        return *self.optimizer.step(self.operator(midpoint), inner), sums

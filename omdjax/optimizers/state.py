@@ -1,11 +1,12 @@
 """What an optimizer remembers, and the check for failed steps."""
 
-from typing import Any, NamedTuple
+import collections
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
 
-from omdjax.solvers.arguments import is_concrete
+from omdjax.inputs import is_concrete, known
 from omdjax.solvers.failure import explain
 
 
@@ -24,10 +25,12 @@ class MirrorState(NamedTuple):
         signature: A scalar that tells whether the potential has changed.
         failure: Per point: 0, or the code of the first failure.
         rate: The last learning rate, if FTRL, stabilisation or adaptation needs it.
-        losses: FTRL's sum of gradients.
+        losses: FTRL's sum of gradients. For optimistic mirror descent under a potential that may
+            change, `dual` less the dual of `point`.
         losses_error: What rounding has left out of `losses`.
         penalty: Per point: FTRL's sum of l1 strengths.
-        origin: The first point, for a magnet or stabilisation.
+        origin: The first point, for a magnet, stabilisation, or FTRL under a potential that may
+            change.
         tally: What an adaptive rate has added up.
         tally_error: What rounding has left out of `tally`.
         diameter: The adaptive rate's bound on the divergence.
@@ -52,6 +55,36 @@ class MirrorState(NamedTuple):
     tally: Any = None
     tally_error: Any = None
     diameter: Any = None
+
+
+_FIELDS = (*MirrorState._fields, "extra")
+ExtendedState: Any = cast(Any, collections.namedtuple)("ExtendedState", _FIELDS)
+ExtendedState.__doc__ = "A `MirrorState`, with the trees of a user's method or rate in `extra`."
+
+
+def version_1_layout(state: Any) -> Any:
+    """The template into which a checkpoint of format version 1 restores.
+
+    Such a checkpoint lacks `origin` for FTRL and `losses` for optimistic mirror descent. Other
+    states, and those of regularizers with no parameters, are laid out as they were. The restored
+    state continues as it did in that format: if its potential changes, it starts again there.
+
+    Args:
+        state: An optimizer's state from `init`, or anything that contains some.
+
+    Examples:
+        >>> import jax.numpy as jnp, omdjax as omd
+        >>> state = omd.ftrl(0.1, omd.hypentropy(0.1)).init(jnp.zeros(2))
+        >>> print(state.origin, omd.version_1_layout(state).origin)
+        [0. 0.] None
+    """
+
+    def older(node: Any) -> Any:
+        if not isinstance(node, MirrorState) or not jax.tree.leaves(node.point):
+            return node
+        return node._replace(**{"losses" if node.losses_error is None else "origin": None})
+
+    return jax.tree.map(older, state, is_leaf=lambda node: isinstance(node, MirrorState))
 
 
 def leaf_name(path: jax.tree_util.KeyPath) -> str:
@@ -88,6 +121,7 @@ def check(state: Any) -> None:
         raise TypeError("check needs concrete values. Call it outside jit, vmap and scan.")
     for found in states:
         for path, codes in jax.tree.leaves_with_path(found.failure):
+            codes = np.asarray(known(codes))
             if codes.any():
                 failed = np.argwhere(codes)
                 index = tuple(int(i) for i, n in zip(failed[0], codes.shape, strict=True) if n > 1)

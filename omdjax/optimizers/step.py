@@ -1,17 +1,19 @@
-"""The stateless mirror step, and the checks on what any step is given."""
+"""The stateless mirror step."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from omdjax.domains import Domain
-from omdjax.geometry import maps
-from omdjax.optimizers.adaptive import AdaptiveRate
-from omdjax.regularizers.regularizer import Regularizer, as_regularizer
-from omdjax.solvers.arguments import as_array, as_inexact, is_concrete, nonnegative
+from omdjax.inputs import as_array, as_inexact
+from omdjax.methods import Descent
+from omdjax.optimizers import leaf
+from omdjax.optimizers.arguments import as_gradient, as_learning_rate, as_parameter, naming
+from omdjax.optimizers.rule import Rule
+from omdjax.rates import Rate
+from omdjax.rates.base import Given
+from omdjax.regularizers.regularizer import Regularizer, as_domain, as_regularizer
 
 
 def mirror_step(
@@ -40,23 +42,23 @@ def mirror_step(
         >>> print(omd.mirror_step([0.5, 0.5], [1.0, 0.0], 1.0, entropy, omd.simplex()).round(3))
         [0.269 0.731]
     """
-    as_regularizer(regularizer)
-    if callable(learning_rate) or isinstance(learning_rate, AdaptiveRate):
+    regularizer, domain = as_regularizer(regularizer), as_domain(domain)
+    if callable(learning_rate) or isinstance(learning_rate, Rate):
         raise TypeError(
             "mirror_step has no state, so learning_rate must be a number or an array. Use"
             " mirror_descent for a schedule or an adaptive rate."
         )
-    rate = as_rate(as_array(learning_rate))
+    rate = Given(as_learning_rate(as_array(learning_rate)))
 
     def step(path: Any, x: Any, grad: Any) -> jax.Array:
         with naming("x" + jax.tree_util.keystr(path)):
             x = as_parameter(x) if hasattr(x, "dtype") else as_inexact(x)
-            grad = as_gradient("The gradient", grad, x)
+            grad = as_gradient("The gradient", grad, x, domain)
             if x.size == 0:
                 return jnp.asarray(x)
             setting = regularizer.bind(x, domain)
             setting.check_start(x)
-            return maps.step(setting, x, grad, rate)
+            return leaf.first_step(Rule(Descent(), rate, setting, x.dtype, True), x, grad)
 
     return jax.tree.map_with_path(step, x, grad, is_leaf=_is_list_of_numbers)
 
@@ -65,40 +67,3 @@ def _is_list_of_numbers(node: Any) -> bool:
     return type(node) in (list, tuple) and all(
         jnp.ndim(part) == 0 for part in jax.tree.leaves(node)
     )
-
-
-def as_rate(rate: Any) -> Any:
-    """A traced rate may be negative, so that derivatives at 0 can be checked by differences."""
-    return nonnegative("learning_rate", rate) if is_concrete(rate) else rate
-
-
-def as_parameter(value: Any) -> Any:
-    array = value if isinstance(value, jax.ShapeDtypeStruct) else as_array(value)
-    if not jnp.issubdtype(array.dtype, jnp.inexact):
-        raise TypeError(
-            f"Parameters must be floating point, not {array.dtype}. Convert them with"
-            " astype(float), or leave integer leaves out with optax.partition."
-        )
-    return array if isinstance(array, jax.ShapeDtypeStruct) else as_inexact(array)
-
-
-def as_gradient(what: str, value: Any, like: Any) -> Any:
-    array = as_inexact(value)
-    if array.shape != like.shape:
-        raise ValueError(
-            f"{what} has the shape {array.shape}, but the point has {like.shape}. They must match."
-        )
-    if array.dtype.kind == "c" and like.dtype.kind != "c":
-        raise TypeError(f"{what} is complex, but the point is real. Start from a complex point.")
-    return array
-
-
-@contextlib.contextmanager
-def naming(leaf: str) -> Iterator[None]:
-    """Adds the leaf's name to the errors that bad input raises."""
-    try:
-        yield
-    except (ValueError, TypeError) as error:
-        if type(error) in (ValueError, TypeError) and len(error.args) == 1:
-            error.args = (f"For {leaf}: {error}",)
-        raise

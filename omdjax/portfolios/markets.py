@@ -4,16 +4,20 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.typing import ArrayLike
 
+from omdjax.compiler.precision import matmul
+from omdjax.compiler.staging import call
 from omdjax.domains import simplex
-from omdjax.environments.arguments import as_losses, known
+from omdjax.inputs import is_concrete
 from omdjax.optimizers import Optimizer, check
+from omdjax.optimizers.player import Player, can_play
+from omdjax.portfolios.relatives import as_relatives
+from omdjax.records import pytree
 from omdjax.regularizers import Regularizer
-from omdjax.simulation.bundle import Bundle
-from omdjax.solvers.arguments import is_concrete
-from omdjax.solvers.floats import matmul
+from omdjax.rounds import Game, play
 
 
 class Backtest(NamedTuple):
@@ -48,10 +52,15 @@ def backtest(optimizer: optax.GradientTransformation, relatives: ArrayLike) -> B
         >>> round(float(omd.portfolios.backtest(optimizer, [[1.0, 2.0], [1.0, 0.5]]).wealth), 3)
         1.125
     """
-    result, state = _backtest(Bundle.of(optimizer), _as_relatives(relatives))
+    trading = _Trading(
+        Player.of(optimizer) if can_play(optimizer) else optimizer, as_relatives(relatives)
+    )
+    days = np.arange(1, len(trading.relatives) + 1)
+    state, portfolios = play(trading, call(_Trading.begin, trading), days)
+    result = _earnings(portfolios, trading.relatives)
     if is_concrete(result) and jnp.isnan(result.wealth):
         if isinstance(optimizer, Optimizer):
-            check(state)
+            check(state.optimizer)
         raise ValueError(
             f"The wealth is undefined from day {jnp.isnan(result.log_wealth).argmax()}: the "
             "portfolio lost everything, or the optimizer failed or left the simplex."
@@ -59,23 +68,39 @@ def backtest(optimizer: optax.GradientTransformation, relatives: ArrayLike) -> B
     return result
 
 
+class _State(NamedTuple):
+    day: jax.Array
+    held: jax.Array  # the portfolio of the day before
+    portfolio: jax.Array
+    optimizer: optax.OptState
+
+
+@pytree
+class _Trading(Game):
+    optimizer: Any
+    relatives: jax.Array
+
+    def begin(self) -> _State:
+        uniform = jnp.full_like(self.relatives[0], 1 / self.relatives.shape[1])
+        return _State(jnp.int32(0), uniform, uniform, self.optimizer.init(uniform))
+
+    def play_round(self, state: _State) -> _State:
+        today, held = self.relatives[state.day], state.portfolio
+        gradient = -today / jnp.sum(held * today)
+        if isinstance(self.optimizer, Player):
+            return _State(state.day + 1, held, *self.optimizer.step(gradient, state.optimizer))
+        updates, inner = self.optimizer.update(gradient, state.optimizer, held)
+        return _State(state.day + 1, held, optax.apply_updates(held, updates), inner)
+
+    def record(self, state: _State, played: jax.Array) -> jax.Array:
+        return state.held
+
+
 @jax.jit
-def _backtest(bundle: Bundle, relatives: jax.Array) -> tuple[Backtest, optax.OptState]:
-    optimizer = bundle.open()
-
-    def trade(carry: tuple[jax.Array, Any], day: jax.Array) -> tuple[Any, jax.Array]:
-        portfolio, state = carry
-        gradient = -day / jnp.sum(portfolio * day)
-        if isinstance(optimizer, Optimizer):
-            return optimizer.step(gradient, state), portfolio
-        updates, state = optimizer.update(gradient, state, portfolio)
-        return (optax.apply_updates(portfolio, updates), state), portfolio
-
-    uniform = jnp.full_like(relatives[0], 1 / relatives.shape[1])
-    (_, state), portfolios = jax.lax.scan(trade, (uniform, optimizer.init(uniform)), relatives)
+def _earnings(portfolios: jax.Array, relatives: jax.Array) -> Backtest:
     is_portfolio = (portfolios.min(axis=1) > -1e-3) & (jnp.abs(portfolios.sum(axis=1) - 1) < 1e-3)
     log_wealth = jnp.cumsum(jnp.where(is_portfolio, _log_returns(portfolios, relatives), jnp.nan))
-    return Backtest(jnp.exp(log_wealth[-1]), log_wealth, portfolios), state
+    return Backtest(jnp.exp(log_wealth[-1]), log_wealth, portfolios)
 
 
 class Rebalanced(NamedTuple):
@@ -112,7 +137,7 @@ def best_rebalanced(relatives: ArrayLike) -> Rebalanced:
     References:
         Cover, Universal Portfolios, 1991. https://doi.org/10.1111/j.1467-9965.1991.tb00002.x
     """
-    best = _best_rebalanced(_as_relatives(relatives))
+    best = _best_rebalanced(as_relatives(relatives))
     if is_concrete(best) and jnp.isnan(best.wealth):
         raise ValueError("The search for the best portfolio did not converge. Enable float64.")
     return best
@@ -149,16 +174,3 @@ def _log_returns(portfolios: jax.Array, relatives: jax.Array) -> jax.Array:
     # Near 1, the rounding of a portfolio's total would compound over the days.
     gain = jnp.sum(portfolios * (relatives - 1), axis=1)
     return jnp.where(growth < 0.5, jnp.log(growth), jnp.log1p(jnp.maximum(gain, -0.75)))
-
-
-def _as_relatives(values: ArrayLike) -> jax.Array:
-    relatives = as_losses("relatives", values, 2)
-    if jnp.iscomplexobj(relatives):
-        raise TypeError(f"`relatives` must be real, but has dtype {relatives.dtype}.")
-    entries = known(relatives)
-    if entries is not None and (entries.min() < 0 or not entries.any(axis=1).all()):
-        raise ValueError(
-            "`relatives` must be non-negative, with a positive entry on each day. Pass each price "
-            "over the one before, not returns."
-        )
-    return relatives

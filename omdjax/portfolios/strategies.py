@@ -8,14 +8,13 @@ import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
+from omdjax.compiler.precision import matmul
 from omdjax.domains import simplex
-from omdjax.geometry.setting import working_dtype
+from omdjax.inputs import positive, working_dtype
 from omdjax.optimizers import Optimizer, hedge
 from omdjax.regularizers import Regularizer
-from omdjax.solvers.arguments import positive
 from omdjax.solvers.compensated import Sum
 from omdjax.solvers.failure import Failure, flag, spoil
-from omdjax.solvers.floats import matmul
 
 
 def exponentiated_gradient(learning_rate: Any = 0.05, **options: Any) -> Optimizer:

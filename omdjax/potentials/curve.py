@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from omdjax.potentials.formula import Formula
+from omdjax.records import pytree, static
 from omdjax.solvers import floats
 from omdjax.solvers.curves import Bounds, Curve, fill
 from omdjax.solvers.floats import eps, lift
-from omdjax.solvers.records import pytree, static
 from omdjax.solvers.roots import Probe, find_root
 
 _SEEDS = (0.5, 1e-3, -0.5, 2.5, -2.5, 1.25, -1.25, 0.1, -1e-3, 7.5, -7.5, 40.0, -40.0, 1e4, -1e4)

@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from omdjax.compiler.jaxprs import CALLS, enter, interpret
+from omdjax.inputs import is_concrete
 from omdjax.potentials import tracing
 from omdjax.potentials.operations import JAX, NUMPY, SWITCHES, Operations
-from omdjax.solvers.arguments import is_concrete
 
-_CALLS = frozenset(["jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2"])
 _RESHAPES = frozenset(["broadcast_in_dim", "reshape", "squeeze", "copy", "name", "pvary"])
 
 
@@ -82,7 +82,7 @@ def translate(
     closed = jax.make_jaxpr(function)(point)
     translator = _Translator(point, summed)
     inputs = [*closed.consts, _Varying(0)]
-    (result,) = tracing.interpret(closed.jaxpr, inputs, translator.apply)
+    (result,) = interpret(closed.jaxpr, inputs, translator.apply)
     last = translator.operand(result, closed.out_avals[0].shape)
     return None if last is None else translator.finish(last)
 
@@ -96,8 +96,8 @@ class _Translator:
     def apply(self, eqn: Any, inputs: list[Any]) -> Sequence[Any]:
         inputs = [_classify(value) for value in inputs]
         varies = any(isinstance(value, _Varying) for value in inputs)
-        if eqn.primitive.name in _CALLS and (varies or all(map(_is_number, inputs))):
-            return tracing.enter(eqn, inputs, self.apply)
+        if eqn.primitive.name in CALLS and (varies or all(map(_is_number, inputs))):
+            return enter(eqn, inputs, self.apply)
         name, extra = _operation(eqn, self.summed)
         if not varies:
             outputs = tracing.bind(eqn, [_array(value) for value in inputs])
@@ -111,7 +111,7 @@ class _Translator:
         if eqn.primitive.name == "dot_general":
             shape = max((var.aval.shape for var in eqn.invars), key=len)
         operands = [self.operand(value, shape) for value in inputs + extra]
-        return [_Varying(None if None in operands else self.emit(name, operands))]
+        return [_Varying(None if None in operands else self.add_operation(name, operands))]
 
     def operand(self, value: Any, shape: tuple[int, ...]) -> int | None:
         value = _classify(value)
@@ -122,9 +122,11 @@ class _Translator:
         array = value.scalar if isinstance(value, _Uniform) else jnp.broadcast_to(value, shape)
         self.coefficients.append(array.astype(self.point.dtype).reshape(-1))
         step = self.add(Step("coefficient", payload=len(self.coefficients) - 1))
-        return self.emit("ne", [step, self.operand(0.0, ())]) if array.dtype == bool else step
+        return (
+            self.add_operation("ne", [step, self.operand(0.0, ())]) if array.dtype == bool else step
+        )
 
-    def emit(self, name: str, operands: list[Any]) -> int:
+    def add_operation(self, name: str, operands: list[Any]) -> int:
         ones = [self.steps[i] == Step("number", payload=1.0) for i in operands]
         if name == "same" or (name in ("mul", "div", "pow", "integer_pow") and ones[1]):
             return operands[0]

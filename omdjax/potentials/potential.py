@@ -10,15 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from omdjax.compiler.meshes import eagerly
+from omdjax.inputs import is_concrete
 from omdjax.potentials.curve import FormulaCurve, fixed_edge, search_support
 from omdjax.potentials.formula import translate
 from omdjax.potentials.structure import Structure, Term, structure
 from omdjax.potentials.survey import REAL_LINE, Interval, Survey, power_law, survey
-from omdjax.potentials.tracing import Trace, eagerly, trace
-from omdjax.solvers.arguments import is_concrete
+from omdjax.potentials.tracing import Trace, trace
+from omdjax.records import pytree, static
 from omdjax.solvers.curves import Curve
 from omdjax.solvers.families import Family, SignedPower
-from omdjax.solvers.records import pytree, static
 
 
 class Support(NamedTuple):

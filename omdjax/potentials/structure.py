@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from omdjax.compiler.jaxprs import enter, interpret
+from omdjax.inputs import is_concrete
 from omdjax.potentials import tracing
 from omdjax.potentials.formula import Formula, translate
 from omdjax.potentials.tracing import Trace
 from omdjax.solvers import floats
-from omdjax.solvers.arguments import is_concrete
 
 Function = Callable[[Sequence[Any], jax.Array], jax.Array]  # Of the captured values and a point.
 
@@ -63,11 +64,18 @@ def _term(trace: Trace, function: Callable[..., Any], summed: bool = False) -> T
         formulas.append(result and result[0])
         return result[1] if result else ()
 
-    compute = jax.jit(coefficients)
-    is_constant = not compute.eval_shape(trace.captured)
+    # Traced once and for all: another trace might find another formula, with other coefficients.
+    closed = jax.make_jaxpr(coefficients)(trace.captured)
     if formulas[0] is None:
         return None
-    return Term(formulas[0], (lambda captured: ()) if is_constant else compute, is_constant)
+    if not closed.out_avals:
+        return Term(formulas[0], lambda captured: (), True)
+
+    @jax.jit
+    def compute(captured: Sequence[Any]) -> tuple[jax.Array, ...]:
+        return tuple(interpret(closed.jaxpr, [*closed.consts, *captured], tracing.inline))
+
+    return Term(formulas[0], compute, False)
 
 
 class _OfX(NamedTuple):
@@ -82,7 +90,7 @@ def _walk(trace: Trace, captured: Sequence[Any], x: Any, at_sum: Callable[..., A
 
     def apply(eqn: Any, inputs: list[Any]) -> Sequence[Any]:
         if eqn.primitive.name == "jit":
-            return tracing.enter(eqn, inputs, apply)
+            return enter(eqn, inputs, apply)
         if not any(isinstance(value, _OfX) for value in inputs):
             return tracing.bind(eqn, inputs)
         arrays = [value.array if isinstance(value, _OfX) else value for value in inputs]
@@ -92,7 +100,7 @@ def _walk(trace: Trace, captured: Sequence[Any], x: Any, at_sum: Callable[..., A
             return [pending.pop()(outputs[0], eqn.outvars[0].aval.dtype)]
         return [_OfX(output) for output in outputs]
 
-    return tracing.interpret(trace.jaxpr, [*trace.constants(captured), _OfX(x)], apply)[0]
+    return interpret(trace.jaxpr, [*trace.constants(captured), _OfX(x)], apply)[0]
 
 
 def _evaluate(eqn: Any, arrays: list[Any]) -> Sequence[Any]:

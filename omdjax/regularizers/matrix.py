@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from omdjax.geometry.setting import Acts
+from omdjax.domains import Acts
 from omdjax.regularizers.regularizer import Regularizer, as_regularizer
 from omdjax.regularizers.vector import log_barrier, negative_entropy, tsallis
 

@@ -8,12 +8,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from omdjax.domains import Domain, unconstrained
+from omdjax.domains import Acts, Domain, unconstrained
 from omdjax.domains.layout import Axis
 from omdjax.geometry import maps
-from omdjax.geometry.setting import Acts, Setting, bind
+from omdjax.geometry.setting import Setting, bind
+from omdjax.inputs import (
+    as_array,
+    as_inexact,
+    checked,
+    difference,
+    is_concrete,
+    positive,
+    same_shape,
+    would_round,
+)
 from omdjax.potentials.potential import Support
-from omdjax.solvers.arguments import as_inexact, checked, is_concrete, positive, same_shape
 
 
 class Regularizer:
@@ -51,6 +60,7 @@ class Regularizer:
         self._function = potential
         self._acts = Acts.VECTOR if ndim == 1 else Acts.MATRIX
         self._support = Support() if support is None else _stated(support)
+        self._is_constant = False
 
     @property
     def ndim(self) -> int:
@@ -75,14 +85,19 @@ class Regularizer:
     def divergence(self, x: Any, y: Any, *, axis: Axis = -1) -> jax.Array:
         """The Bregman divergence `R(x) - R(y) - <mirror_map(y), x - y>` for each point.
 
-        `x` and `y` broadcast against each other. `axis` is as in `value`.
+        It keeps its relative accuracy for close points. `x` and `y` broadcast against each other.
+        `axis` is as in `value`.
         """
-        x, y = same_shape(x=x, y=y)
-        return maps.divergence(self.bind(x, unconstrained(axis=axis)), x, y)
+        given = as_array(x, "x"), as_array(y, "y")
+        x, y = same_shape(x=given[0], y=given[1])
+        step = None
+        if is_concrete(given) and any(map(would_round, given)):  # Subtract before rounding.
+            step = as_inexact(difference(*given))
+        return maps.divergence(self.bind(x, unconstrained(axis=axis)), x, y, step)
 
     def inverse_map(self, theta: Any, domain: Domain | None = None) -> jax.Array:
         """The point of `domain` that maximises `<theta, x> - R(x)`; NaN if there is none."""
-        theta = as_inexact(theta)
+        theta = as_linear_term(theta, as_domain(domain), "theta")
         return maps.inverse_map(self.bind(theta, domain), theta)
 
     def conjugate(self, theta: Any, domain: Domain | None = None) -> jax.Array:
@@ -95,7 +110,7 @@ class Regularizer:
         y = as_inexact(y)
         setting = self.bind(y, domain)
         setting.check_start(y)
-        return maps.step(setting, y, None, None)
+        return maps.project(setting, y)
 
     def route(self, x: Any) -> int:
         """How points like `x` are solved: 1 in closed form, 2 by coordinates, 3 as a whole."""
@@ -112,6 +127,16 @@ class Regularizer:
         other._acts = acts
         return other
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether the potential is known to stay the same, so that no state need allow for more."""
+        return self._is_constant
+
+    def held_constant(self) -> "Regularizer":
+        other = copy.copy(self)
+        other._is_constant = True
+        return other
+
     def __add__(self, other: "Regularizer") -> "Regularizer":
         if not isinstance(other, Regularizer):
             return NotImplemented
@@ -125,6 +150,7 @@ class Regularizer:
         total = copy.copy(self)
         total._function = lambda x: self._function(x) + other._function(x)
         total._support = _overlap(self._support, other._support)
+        total._is_constant = self._is_constant and other._is_constant
         return total
 
     def __radd__(self, other: int) -> "Regularizer":
@@ -139,6 +165,7 @@ class Regularizer:
             )
         multiple = copy.copy(self)
         multiple._function = lambda x: jnp.asarray(factor, x.dtype) * self._function(x)
+        multiple._is_constant = False
         return multiple
 
     __rmul__ = __mul__
@@ -157,6 +184,12 @@ def as_domain(domain: Domain | None) -> Domain:
             f"domain must be None or made by a call such as omdjax.simplex(), not {domain!r}."
         )
     return unconstrained() if domain is None else domain
+
+
+def as_linear_term(value: Any, domain: Domain, name: str) -> Any:
+    """A gradient or a dual point as floats. What `domain` ignores in it costs it no digits."""
+    array = as_array(value, name)
+    return as_inexact(domain.without_offset(array) if would_round(array) else array)
 
 
 def as_regularizer(regularizer: Regularizer) -> Regularizer:

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.special import xlogy
 
+from omdjax.inputs import checked, positive
 from omdjax.regularizers.regularizer import Regularizer
-from omdjax.solvers.arguments import checked, positive
 
 _POSITIVE = (0.0, jnp.inf)
 _REAL = (-jnp.inf, jnp.inf)
@@ -24,7 +24,7 @@ def euclidean() -> Regularizer:
         >>> print(omd.mirror_step([0.5, 0.5], [1.0, 0.0], 0.5, omd.euclidean(), omd.simplex()))
         [0.25 0.75]
     """
-    return Regularizer(lambda x: jnp.sum(x * x) / 2, support=_REAL)
+    return Regularizer(lambda x: jnp.sum(x * x) / 2, support=_REAL).held_constant()
 
 
 def negative_entropy() -> Regularizer:
@@ -40,7 +40,7 @@ def negative_entropy() -> Regularizer:
     References:
         Arora, Hazan and Kale, The multiplicative weights update method, 2012.
     """
-    return Regularizer(lambda x: jnp.sum(xlogy(x, x)), support=_POSITIVE)
+    return Regularizer(lambda x: jnp.sum(xlogy(x, x)), support=_POSITIVE).held_constant()
 
 
 def log_barrier() -> Regularizer:
@@ -57,7 +57,7 @@ def log_barrier() -> Regularizer:
         Foster, Li, Lykouris, Sridharan and Tardos, Learning in games: robustness of fast
         convergence, 2016.
     """
-    return Regularizer(lambda x: -jnp.sum(jnp.log(x)), support=_POSITIVE)
+    return Regularizer(lambda x: -jnp.sum(jnp.log(x)), support=_POSITIVE).held_constant()
 
 
 def tsallis(q: Any = 0.5) -> Regularizer:

@@ -1,7 +1,6 @@
 """`simulate`: its arguments, and the way from them to a result."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,18 +10,24 @@ import numpy as np
 import optax
 from jax.typing import ArrayLike
 
+from omdjax.compiler.refusal import refusing_derivatives
+from omdjax.compiler.staging import call
 from omdjax.domains import Domain
-from omdjax.environments.arguments import as_count, known
 from omdjax.environments.base import Environment
-from omdjax.simulation.bundle import Bundle
-from omdjax.simulation.driver import drive, mesh_for
+from omdjax.inputs import as_count, is_concrete, known
+from omdjax.rounds import MOST_ROUNDS
 from omdjax.simulation.full_information import as_learner
+from omdjax.simulation.lanes import play_runs
 from omdjax.simulation.learner import Learner
-from omdjax.simulation.match import Match, State
-from omdjax.simulation.result import Result, restore
+from omdjax.simulation.match import Match
+from omdjax.simulation.result import Result
+from omdjax.simulation.resuming import first_learner, resumed, witness_of
 
-MOST_ROUNDS = np.iinfo(np.int32).max
 MOST_RECORDED_VALUES = 2**28
+_NOT_DIFFERENTIABLE = (
+    "A bandit's regret has no derivative by autodiff, which cannot see how its draws change. Use"
+    " differences over many runs. If your own learner draws nothing, set `differentiable = True`."
+)
 
 
 def simulate(
@@ -57,7 +62,8 @@ def simulate(
         records: How many evenly spaced records to take, at most one a round; or the increasing
             rounds of this call after which to take them. The last round is always recorded.
         resume: A result to continue for `rounds` more rounds, with the same learner, environment
-            and key. The runs end as uninterrupted ones would. Only the new records are returned.
+            and key; others are refused. The runs end as uninterrupted ones would. Only the new
+            records are returned.
         start: An optimizer's first point. Ours default to their regularizer's minimiser.
         domain: The fixed points to compare with. Our optimizers default to their own domain. Any
             other transformation needs `start` and `domain`, and is projected onto the domain.
@@ -94,30 +100,27 @@ def simulate(
     stops = _record_rounds(rounds, records, runs)
 
     match = Match(learner, environment, track)
-    state, benchmark = _begin(Bundle.of(match), _as_key(key), runs)
+    state, benchmark = call(Match.begin, match, _as_key(key), np.arange(runs, dtype=np.uint32))
     if (extremes := environment.extremes()) is not None:
         learner.check_losses(extremes)
-    bundle = Bundle.of(dataclasses.replace(match, benchmark=benchmark))
+    match = dataclasses.replace(match, benchmark=benchmark)
     if track is not None:
-        _check_memory(_tracked.eval_shape(bundle, state).size, len(stops))
-    if resume is not None:
-        state = _resumed(state, resume)
+        tracked = jax.eval_shape(lambda: match.record(state, state.round).tracked)
+        _check_memory(tracked.size, len(stops))
+    if resume is None:
+        first = first_learner(state)
+    else:
+        state, first = resumed(match, state, resume.state)
 
-    gaps = np.diff(stops, prepend=0).astype(np.int32)
-    state, record = drive(bundle, state, gaps, mesh_for(runs, devices), progress)
-    played = state.round - jnp.asarray(rounds - stops, jnp.int32)
-    return Result(record.regret, played, record.failure, record.tracked, state)
-
-
-@functools.partial(jax.jit, static_argnames="runs")
-def _begin(bundle: Bundle, key: jax.Array, runs: int) -> tuple[State, jax.Array | None]:
-    match = bundle.open()
-    return match.begin(key, runs), match.stationary_benchmark()
-
-
-@jax.jit
-def _tracked(bundle: Bundle, state: State) -> jax.Array:
-    return bundle.open().record(state).tracked
+    last, record = play_runs(match, state, stops, devices, progress)
+    witness = witness_of(match, first, last)
+    played = last.round - jnp.asarray(rounds - stops, jnp.int32)
+    result = Result(
+        record.regret, played, record.failure, record.tracked, last._replace(witness=witness)
+    )
+    if learner.differentiable or is_concrete(result):
+        return result
+    return refusing_derivatives(_NOT_DIFFERENTIABLE, result)
 
 
 def _as_key(key: Any) -> jax.Array:
@@ -163,17 +166,3 @@ def _check_memory(values_per_record: int, records: int) -> None:
             f"limit is {MOST_RECORDED_VALUES} values. Lower `records` or `runs`, or continue in "
             "parts with `resume`."
         )
-
-
-def _resumed(fresh: State, resume: Result) -> State:
-    state = restore(fresh, resume.state)
-    seeds = known(fresh.runs.seed), known(state.runs.seed)
-    if seeds[0] is not None and seeds[1] is not None and not np.array_equal(seeds[0], seeds[1]):
-        raise ValueError("`resume` was played with another `key`. Pass the same key as before.")
-    # By way of the host, because the result may lie on other devices than this call uses.
-    return jax.tree.map(
-        lambda leaf: (
-            leaf if isinstance(leaf, jax.core.Tracer) else jnp.asarray(jax.device_get(leaf))
-        ),
-        state,
-    )

@@ -8,28 +8,35 @@ import numpy as np
 import optax
 from jax.typing import ArrayLike, DTypeLike
 
-from omdjax.domains import Domain, Simplex
+from omdjax.domains import Domain
 from omdjax.environments.base import Losses, dense
-from omdjax.optimizers import Optimizer
+from omdjax.inputs import as_wide, is_concrete
+from omdjax.optimizers.player import Player, can_play
+from omdjax.records import pytree
 from omdjax.regularizers import euclidean
 from omdjax.simulation.learner import Learner
-from omdjax.solvers.records import pytree
 
 
 @pytree
 class FullInformation(Learner):
-    """One of our optimizers, with the round's losses as its gradient."""
+    """An optimizer that stays in its domain, with the round's losses as its gradient."""
 
-    optimizer: Optimizer
+    optimizer: Any
     start: jax.Array | None
     domain: Domain  # of the fixed points that it is compared with
 
-    pulls_arms = False
     differentiable = True
 
     @property
     def shift_invariant(self) -> bool:
-        return isinstance(self.domain, Simplex) and isinstance(self.home, Simplex)
+        masses = [domain.mass for domain in (self.domain, self.home)]
+        if any(mass is None for mass in masses):
+            return False
+        return not is_concrete(masses) or np.array_equal(*masses)
+
+    @property
+    def ignores_offset(self) -> bool:
+        return self.optimizer.ignores_offset
 
     @property
     def home(self) -> Domain:
@@ -40,7 +47,7 @@ class FullInformation(Learner):
         regularizer = self.optimizer.regularizer
         self._check_shape(shape, dtype, max(regularizer.ndim, self.home.ndim))
         if self.start is None:
-            return self.optimizer.init(regularizer.inverse_map(jnp.zeros(shape, dtype), self.home))
+            return self.optimizer.init_at_minimum(jnp.zeros(shape, dtype))
         return self.optimizer.init(self.start.astype(dtype))
 
     def _check_shape(self, shape: tuple[int, ...], dtype: DTypeLike, ndim: int) -> None:
@@ -61,6 +68,9 @@ class FullInformation(Learner):
 
     def check_losses(self, extremes: np.ndarray) -> None:
         """Any finite losses will do."""
+
+    def fault(self, seen: jax.Array) -> jax.Array:
+        return jnp.int32(0)  # The optimizer reports a gradient that it cannot use.
 
     def act(self, state: Any, key: jax.Array) -> tuple[jax.Array, Any]:
         return state.point, state
@@ -93,6 +103,10 @@ class Projected(FullInformation):
     def home(self) -> Domain:
         return self.domain
 
+    @property
+    def ignores_offset(self) -> bool:
+        return False
+
     def begin(self, shape: tuple[int, ...], dtype: DTypeLike) -> ProjectedState:
         self._check_shape(shape, dtype, self.domain.ndim)
         start = self._inside(self.start.astype(dtype))
@@ -116,16 +130,16 @@ def as_learner(learner: Any, start: ArrayLike | None, domain: Domain | None) -> 
         if start is not None or domain is not None:
             raise ValueError("`start` and `domain` are for optimizers. A bandit has its own.")
         return learner
-    if not isinstance(learner, optax.GradientTransformation):
+    if not (isinstance(learner, optax.GradientTransformation) or can_play(learner)):
         raise TypeError(
             "`learner` must be a bandit, such as `bandits.exp3()`, or an optax transformation, "
             f"but is a {type(learner).__name__}."
         )
     if domain is not None and not isinstance(domain, Domain):
         raise TypeError(f"`domain` must be a domain, such as `simplex()`, but is {domain!r}.")
-    point = None if start is None else jnp.asarray(start)
-    if isinstance(learner, Optimizer):
-        return FullInformation(learner, point, learner.domain if domain is None else domain)
+    point = None if start is None else as_wide(start)
+    if can_play(learner):
+        return FullInformation(Player.of(learner), point, domain or learner.domain)
     if point is None or domain is None:
         raise ValueError(
             "A plain optax transformation needs `start=`, its first point, and `domain=`, "

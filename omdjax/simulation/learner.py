@@ -10,6 +10,8 @@ from jax.typing import DTypeLike
 
 from omdjax.environments.base import Environment, Losses, dense
 from omdjax.environments.sampling import pick
+from omdjax.simulation.faults import NOT_FINITE, OUT_OF_RANGE
+from omdjax.solvers.failure import flag
 
 # Data that was normalised in floating point overshoots its bound by this much at most.
 ROUNDING = 1e-5
@@ -19,11 +21,12 @@ class Learner:
     """A bandit learner, described for one run. `simulate` maps it over the runs.
 
     Drive one from your own loop with `init`, `act` and `update`, which are pure functions. To
-    write one that pulls arms, subclass this and define those three; the other methods say how
-    a learner with other actions is scored.
+    write one that pulls arms, subclass this and define those three. Define `sees` for other
+    feedback, and `cost` and `least_cost` for other actions.
 
     Attributes:
         loss_range: The bounds that it assumes on each observed loss.
+        differentiable: Whether its actions are smooth in its settings. A random draw is not.
 
     Examples:
         >>> import jax, omdjax as omd
@@ -37,13 +40,17 @@ class Learner:
 
     loss_range = (-math.inf, math.inf)
     loss_ndim = 1
-    pulls_arms = True
     differentiable = False
 
     @property
     def shift_invariant(self) -> bool:
         """Whether adding one number to all losses leaves the regret as it is."""
-        return self.pulls_arms
+        return not (redefines(self, "cost") or redefines(self, "least_cost"))
+
+    @property
+    def ignores_offset(self) -> bool:
+        # Whether such a number leaves its actions as they are too.
+        return False
 
     def init(self, size: int, dtype: DTypeLike = float) -> Any:
         """The state before the first round, for `size` arms or dimensions."""
@@ -87,16 +94,27 @@ class Learner:
         action: jax.Array,
     ) -> jax.Array:
         """Draws only what the learner gets to see of a round's losses."""
-        if self.pulls_arms:
-            return environment.pull(key, round, memory, action)
-        return self.sees(environment.losses(key, round, memory), action)
+        if redefines(self, "sees") or redefines(self, "cost"):
+            return self.sees(environment.losses(key, round, memory), action)
+        return environment.pull(key, round, memory, action)
+
+    def fault(self, seen: Any) -> jax.Array:
+        # A failure code, unless what it has seen is finite and in its range.
+        lower, upper = self.loss_range
+        code = jnp.int32(0)
+        for part in map(jnp.asarray, jax.tree.leaves(seen)):
+            if jnp.issubdtype(part.dtype, jnp.floating):
+                outside = (part < lower - ROUNDING) | (part > upper + ROUNDING)
+                code = flag(outside.any(), OUT_OF_RANGE, code)
+                code = flag(~jnp.isfinite(part).all(), NOT_FINITE, code)
+        return code
 
     def sees(self, losses: Losses, action: jax.Array) -> jax.Array:
         """What `update` receives of the round's losses."""
         return self.cost(losses, action)
 
     def cost(self, losses: Losses, action: jax.Array) -> jax.Array:
-        """What the action loses."""
+        """What the action loses. It must be linear in the losses; an arm may add a fee."""
         return pick(dense(losses), action)
 
     def least_cost(self, losses: jax.Array) -> jax.Array:
@@ -111,3 +129,8 @@ class Learner:
             if jax.tree_util.GetAttrKey("failure") in path
         ]
         return jnp.max(jnp.stack([jnp.int32(0), *codes]))
+
+
+def redefines(learner: Learner, method: str) -> bool:
+    """Whether a subclass or the instance has its own version of one of `Learner`'s methods."""
+    return getattr(getattr(learner, method), "__func__", None) is not getattr(Learner, method)

@@ -1,4 +1,4 @@
-"""A learner against an environment: the state of the runs, one round, and the regret."""
+"""A learner against an environment: the state of the runs, one round, and a record."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 
 from omdjax.environments.base import Environment, Losses, dense
-from omdjax.simulation.learner import ROUNDING, Learner
-from omdjax.simulation.result import NOT_FINITE, OUT_OF_RANGE
-from omdjax.solvers import floats
+from omdjax.records import pytree
+from omdjax.rounds import Game
+from omdjax.simulation.faults import is_mistake
+from omdjax.simulation.learner import Learner, redefines
+from omdjax.simulation.scoring import Scoring, scoring_of
 from omdjax.solvers.compensated import Sum
-from omdjax.solvers.records import pytree
 
 _SETUP, _LEARNER, _ENVIRONMENT = range(3)  # a run's streams of random numbers
 
@@ -28,15 +29,18 @@ class Run(NamedTuple):
 
 
 class State(NamedTuple):
+    """The names of these fields, and of all within them, are the keys of saved files."""
+
     round: jax.Array  # how many have been played
     hindsight: Sum | None  # the summed losses, if they are the same in every run
     runs: Run
+    witness: Any = None  # what `resume` knows this match by; None while it is played
 
 
 class Record(NamedTuple):
     regret: jax.Array
-    failure: jax.Array
     tracked: Any
+    failure: jax.Array
 
 
 def seed_of(key: jax.Array, run: jax.Array | int) -> jax.Array:
@@ -50,7 +54,7 @@ def _key(seed: jax.Array, stream: int, round: jax.Array) -> jax.Array:
 
 
 @pytree
-class Match:
+class Match(Game):
     """Everything that stays the same while the rounds are played.
 
     Regret is measured on the environment's means where it knows them, and else on its losses.
@@ -62,37 +66,54 @@ class Match:
     # Against a stationary environment, the best action's loss. No losses need summing then.
     benchmark: jax.Array | None = None
 
-    def stationary_benchmark(self) -> jax.Array | None:
-        if not self.environment.stationary:
-            return None
-        return self.learner.least_cost(dense(self._scored_means(jnp.int32(0), None)))
+    @property
+    def is_differentiable(self) -> bool:
+        return self.learner.differentiable
 
-    def begin(self, key: jax.Array, runs: int) -> State:
-        def begin_run(index: jax.Array) -> tuple[Run, Sum | None]:
-            seed, round = seed_of(key, index), jnp.int32(0)
-            memory = self.environment.init(_key(seed, _SETUP, round))
-            memory = jax.tree.map(jnp.asarray, memory)
-            zeros = jnp.zeros_like(dense(self.environment.losses(key, round, memory)))
-            means = self.environment.means(round, memory)
-            if means is not None and dense(means).shape != zeros.shape:
-                raise ValueError(
-                    f"The environment's means have shape {dense(means).shape}, "
-                    f"but its losses have {zeros.shape}."
-                )
-            zero = jnp.real(zeros.sum())
-            hindsight = None if self.environment.stationary else Sum(zeros, zeros)
-            own, shared = (
-                (None, hindsight) if means is not None and memory is None else (hindsight, None)
-            )
-            learner = self.learner.begin(zeros.shape, zeros.dtype)
-            return Run(seed, learner, memory, Sum(zero, zero), own, jnp.int32(0)), shared
+    @property
+    def scoring(self) -> Scoring:
+        return scoring_of(self.learner)
 
-        batch, shared = jax.vmap(begin_run, out_axes=(0, None))(jnp.arange(runs, dtype=jnp.uint32))
+    @property
+    def scored(self) -> Environment:
+        """The environment in the form that keeps most digits of the regret."""
+        is_free = self.learner.shift_invariant
+        return self.environment.without_offset() if is_free else self.environment
+
+    @property
+    def observed(self) -> Environment:
+        return self.scored if self.learner.ignores_offset else self.environment
+
+    def begin(self, key: jax.Array, indices: jax.Array) -> tuple[State, jax.Array | None]:
+        """The first state of the runs with these indices, and the value for `benchmark`."""
+        batch, shared = jax.vmap(self._begin_run, (None, 0), (0, None))(key, indices)
         # Weak types would change after the first rounds, and cause a second compilation.
-        return jax.tree.map(
+        state = jax.tree.map(
             lambda leaf: jax.lax.convert_element_type(leaf, leaf.dtype) if leaf.weak_type else leaf,
             State(jnp.int32(0), shared, batch),
         )
+        if not self.environment.stationary:
+            return state, None
+        return state, self.learner.least_cost(dense(self._mean_terms(jnp.int32(0), None)))
+
+    def _begin_run(self, key: jax.Array, index: jax.Array) -> tuple[Run, Sum | None]:
+        environment, seed, round = self.environment, seed_of(key, index), jnp.int32(0)
+        memory = jax.tree.map(jnp.asarray, environment.init(_key(seed, _SETUP, round)))
+        zeros = jnp.zeros_like(dense(environment.losses(key, round, memory)))
+        means = environment.means(round, memory)
+        if means is not None and dense(means).shape != zeros.shape:
+            raise ValueError(
+                f"The environment's means have shape {dense(means).shape}, "
+                f"but its losses have {zeros.shape}."
+            )
+        zero = jnp.real(zeros.sum())
+        hindsight = None if environment.stationary else Sum(zeros, zeros)
+        is_shared = means is not None and memory is None
+        own, shared = (None, hindsight) if is_shared else (hindsight, None)
+        learner = self.learner.begin(zeros.shape, zeros.dtype)
+        action, _ = self.learner.act(learner, key)
+        failure = self.scoring.suitability(zeros, action, environment.stationary)
+        return Run(seed, learner, memory, Sum(zero, zero), own, failure), shared
 
     def play_round(self, state: State) -> State:
         if len(state.runs.seed) > 1:
@@ -102,75 +123,55 @@ class Match:
             runs = jax.tree.map(lambda leaf: leaf[None], run)
         hindsight = state.hindsight
         if hindsight is not None:
-            hindsight = hindsight.add(dense(self._scored_means(state.round, None)))
+            hindsight = hindsight.add(dense(self._mean_terms(state.round, None)))
         return State(state.round + 1, hindsight, runs)
 
     def _play_run(self, run: Run, round: jax.Array) -> Run:
-        learner, environment = self.learner, self.environment
+        learner, scoring, memory = self.learner, self.scoring, run.memory
         action, learner_state = learner.act(run.learner, _key(run.seed, _LEARNER, round))
         key = _key(run.seed, _ENVIRONMENT, round)
-        if environment.means(round, run.memory) is None:
-            losses = environment.losses(key, round, run.memory)
-            seen, scored = learner.sees(losses, action), self._centred(losses)
-        else:
-            seen = learner.feedback(environment, key, round, run.memory, action)
-            scored = self._scored_means(round, run.memory)
-        cost = learner.cost(scored, action)
-        if self.benchmark is not None:
-            cost = cost - self.benchmark
+        if self.environment.means(round, memory) is not None:
+            seen = learner.feedback(self.observed, key, round, memory, action)
+            terms = self._mean_terms(round, memory)
+        else:  # The learner must see the very draw that it is scored on.
+            losses = self.environment.losses(key, round, memory)
+            seen, terms = learner.sees(losses, action), scoring.terms(losses)
+            if redefines(learner, "feedback"):
+                seen = learner.feedback(self.environment, key, round, memory, action)
+        cost = scoring.cost(terms, action)
+        fault = jnp.minimum(learner.fault(seen), scoring.fault(terms, action, cost))
         return Run(
             run.seed,
             learner.update(learner_state, action, seen),
-            jax.tree.map(_same_dtype, run.memory, environment.remember(run.memory, action)),
-            run.incurred.add(cost),
-            None if run.hindsight is None else run.hindsight.add(dense(scored)),
-            jnp.where(run.failure == 0, self._fault(seen, cost), run.failure),
+            jax.tree.map(_same_dtype, memory, self.environment.remember(memory, action)),
+            run.incurred.add(cost if self.benchmark is None else cost - self.benchmark),
+            None if run.hindsight is None else run.hindsight.add(dense(terms)),
+            jnp.where(run.failure == 0, fault, run.failure),
         )
 
-    def _scored_means(self, round: jax.Array, memory: Any) -> Losses:
-        means = self.environment.means(round, memory)
+    def _mean_terms(self, round: jax.Array, memory: Any) -> Losses:
+        means = self.scored.means(round, memory)
         if means is None:
             raise TypeError("A stationary environment must define `means`.")
-        return self._centred(means)
+        return self.scoring.terms(means)
 
-    def _centred(self, losses: Losses) -> Losses:
-        # Regret is a small difference of large sums. Dropping the common part keeps them small.
-        if not self.learner.shift_invariant:
-            return losses
-        return dense(losses) - floats.least(dense(losses))
-
-    def _fault(self, seen: jax.Array, cost: jax.Array) -> jax.Array:
-        if seen.ndim:  # The optimizer reports a gradient that is not finite.
-            return jnp.where(jnp.isfinite(cost), jnp.int32(0), NOT_FINITE)
-        lower, upper = self.learner.loss_range
-        in_range = (seen >= lower - ROUNDING) & (seen <= upper + ROUNDING)
-        fault = jnp.where(in_range, jnp.int32(0), OUT_OF_RANGE)
-        return jnp.where(jnp.isfinite(seen) & jnp.isfinite(cost), fault, NOT_FINITE)
-
-    def record(self, state: State) -> Record:
+    def record(self, state: State, played: jax.Array) -> Record:
         def record_run(run: Run) -> Record:
             hindsight = state.hindsight if run.hindsight is None else run.hindsight
-            regret = self._regret(run.incurred, hindsight)
+            regret = run.incurred.total
+            if hindsight is not None:
+                regret = self.scoring.regret(run.incurred, hindsight)
             own = self.learner.failure(run.learner)
-            failure = jnp.where((own == 0) | (run.failure == OUT_OF_RANGE), run.failure, own)
+            failure = jnp.where((own == 0) | is_mistake(run.failure), run.failure, own)
             tracked = None if self.track is None else jnp.asarray(self.track(run.learner))
-            return Record(jnp.where(failure == 0, regret, jnp.nan), failure, tracked)
+            return Record(jnp.where(failure == 0, regret, jnp.nan), tracked, failure)
 
         return jax.vmap(record_run)(state.runs)
-
-    def _regret(self, incurred: Sum, hindsight: Sum | None) -> jax.Array:
-        if hindsight is None:
-            return incurred.total
-        least_cost = self.learner.least_cost
-        if not self.learner.shift_invariant:
-            return incurred.value - least_cost(hindsight.total) + incurred.error
-        # Cancel the leading digits first, so that the compensations are not rounded away.
-        mass = least_cost(jnp.ones_like(hindsight.value))
-        value, error = (part - own / mass for part, own in zip(hindsight, incurred, strict=True))
-        return 0 - least_cost(value + error)
 
 
 def _same_dtype(old: jax.Array, new: Any) -> jax.Array:
     """Forgives a change of width. A change of kind is left for the loop to refuse."""
     new = jnp.asarray(new)
-    return new.astype(old.dtype) if jnp.can_cast(new.dtype, old.dtype, "same_kind") else new
+    if new.dtype == old.dtype or not jnp.can_cast(new.dtype, old.dtype, "same_kind"):
+        return new
+    return new.astype(old.dtype)

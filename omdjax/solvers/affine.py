@@ -6,14 +6,15 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from omdjax.solvers import floats
+from omdjax.compiler.reductions import largest, total
 from omdjax.solvers.box import Problem, Solution, respond
 from omdjax.solvers.equations import Matrix, gram_solver
 from omdjax.solvers.failure import Failure, flag
-from omdjax.solvers.floats import clamp, eps, everywhere, norm, total
+from omdjax.solvers.floats import clamp, divide_or_zero, eps
 from omdjax.solvers.implicit import implicit
 
 _MOST_TRIALS = 600
+_ON_PATH, _NEAR_PATH = 0.02, 0.3  # The drift from which to advance, and that an advance may cause.
 
 
 def on_affine(problem: Problem, matrix: Matrix, target: jax.Array) -> Solution:
@@ -26,19 +27,26 @@ def on_affine(problem: Problem, matrix: Matrix, target: jax.Array) -> Solution:
 class _Path(NamedTuple):
     """A dual point on its way from the guess to the answer.
 
-    Starting at the guess keeps every trial inside the range of the mirror map.
+    The problem itself moves from one that the guess solves to the one that is posed. That keeps
+    each trial near the equations and inside the range of the mirror map.
     """
 
     x: jax.Array
     dual: jax.Array
-    owed: jax.Array  # The part of theta that `dual` has yet to take in.
     multipliers: jax.Array
-    stride: jax.Array
-    miss: jax.Array
+    progress: jax.Array  # from 0 to 1
+    advance: jax.Array  # the progress to try next
+    damping: jax.Array  # of the next correction
+    drift: jax.Array  # from the equations, relative to their terms
+    miss: jax.Array  # the same in units of what the answer is allowed
 
 
 def _search(problem: Problem, matrix: Matrix, target: jax.Array) -> Any:
-    curve, magnitudes = problem.curve, matrix.map(jnp.abs)
+    curve, theta, magnitudes = problem.curve, problem.theta, matrix.map(jnp.abs)
+    guess = clamp(curve.start(problem.guess + jnp.zeros_like(theta)), problem.lower, problem.upper)
+    start = curve.dual(guess)
+    start = jnp.where(jnp.isfinite(start), start, curve.forward(curve.interior(theta)))
+    start = jnp.where(jnp.isinf(theta), theta, start)
 
     def excess(x: jax.Array) -> jax.Array:
         return matrix.times(x) - target
@@ -46,49 +54,66 @@ def _search(problem: Problem, matrix: Matrix, target: jax.Array) -> Any:
     def size(x: jax.Array) -> jax.Array:
         return magnitudes.times(jnp.abs(x)) + jnp.abs(target)
 
-    def attempt(carry: tuple[jax.Array, _Path]) -> tuple[jax.Array, _Path]:
-        count, path = carry
-        sensitivity = problem.sensitivity(path.dual, path.x)
-        residual = excess(path.x)
-        arrived = everywhere(path.owed == 0)
-        solve = gram_solver(matrix, problem.weigh(sensitivity))
-        step = solve(residual + matrix.times(sensitivity * path.owed))
-        direction = path.owed - problem.weigh(matrix.transposed_times(step))
-        dual = path.dual + path.stride * direction
+    def relative(errors: jax.Array, sizes: jax.Array, floor: float) -> jax.Array:
+        return largest(divide_or_zero(jnp.abs(errors), sizes + floor * largest(sizes)))
+
+    def pull(multipliers: jax.Array) -> jax.Array:
+        return problem.weigh(matrix.transposed_times(multipliers))
+
+    def attempt(path: _Path) -> _Path:
+        advances = (path.progress < 1) & (path.drift <= _ON_PATH)
+        progress = jnp.minimum(path.progress + jnp.where(advances, path.advance, 0.0), 1.0)
+        # Large costs make the multipliers grow in proportion. The dual is then formed afresh, so
+        # that the rounding of earlier trials leaves no trace.
+        growth = jnp.where(advances & (path.progress > 0), progress / path.progress, 1.0)
+        posed = jnp.where(
+            jnp.isinf(theta) | (progress == 1), theta, start + progress * (theta - start)
+        )
+        base = jnp.where(advances, posed - pull(growth * path.multipliers), path.dual)
+
+        sensitivity, residual = problem.sensitivity(path.dual, path.x), excess(path.x)
+        moved = sensitivity * jnp.where(jnp.isinf(base), 0.0, base - path.dual)
+        step = gram_solver(matrix, problem.weigh(sensitivity))(residual + matrix.times(moved))
+        step *= jnp.where(advances, 1.0, path.damping)
+        dual = base - pull(step)
         x = problem.point(dual, path.x)
-        # Once nothing is owed, the dual objective is concave along the step: do not overshoot.
-        ascends = total(step * excess(x)) >= -0.5 * jnp.abs(total(step * residual))
-        stays_near = norm(excess(x)) <= jnp.maximum(norm(residual), 0.25 * norm(size(path.x)))
+
+        errors = excess(x)
         wobble = jnp.abs(x) + sensitivity * jnp.abs(jnp.where(jnp.isinf(dual), 0.0, dual))
-        allowed = 8 * eps(x) * (size(wobble) + eps(x) ** 0.5 * floats.largest(size(x)))
-        owed = jnp.where(arrived, 0.0, (1 - path.stride) * direction)
-        miss = floats.largest(floats.divide_or_zero(jnp.abs(excess(x)), allowed))
-        miss = jnp.where(everywhere(owed == 0), miss, jnp.inf)
-        accepted = (jnp.where(arrived, ascends, stays_near) | (miss <= 1)) & jnp.isfinite(total(x))
-        multipliers = path.multipliers + jnp.where(arrived, path.stride, 1.0) * step
-        moved = _Path(x, dual, owed, multipliers, jnp.minimum(4 * path.stride, 1.0), miss)
-        stayed = path._replace(stride=path.stride / 4 + 0 * total(step))
-        new = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), moved, stayed)
-        return count + 1, jax.tree.map(lambda a, b: jnp.where(is_active(path), a, b), new, path)
+        miss = relative(errors, size(wobble), eps(x) ** 0.5) / (8 * eps(x))
+        drift = relative(errors, size(x), _ON_PATH)
+        # The dual objective is concave along a correction: do not overshoot its maximum.
+        ascends = total(step * errors) >= -0.5 * jnp.abs(total(step * residual))
+        accepted = jnp.where(advances, drift <= _NEAR_PATH, ascends | (miss <= 1))
+        accepted &= jnp.isfinite(total(x))
+        factor = jnp.where(accepted, 4.0, 0.25) + 0 * total(jnp.where(advances, 0.0, step))
+        advance = jnp.where(advances, jnp.minimum(factor * path.advance, 1.0), path.advance)
+        damping = jnp.where(advances, 1.0, jnp.minimum(factor * path.damping, 1.0))
+        stayed = path._replace(advance=advance, damping=damping)
+        multipliers, miss = (
+            growth * path.multipliers + step,
+            jnp.where(progress == 1, miss, jnp.inf),
+        )
+        new = _Path(x, dual, multipliers, progress, advance, damping, drift, miss)
+        return _where(is_active(path), _where(accepted, new, stayed), path)
 
     def is_active(path: _Path) -> jax.Array:
-        return (path.miss > 1) & (path.stride > 0)
+        return (path.miss > 1) & (path.advance > 0) & (path.damping > 0)
 
-    theta = problem.theta
-    guess = clamp(curve.start(problem.guess + jnp.zeros_like(theta)), problem.lower, problem.upper)
-    dual = curve.dual(guess)
-    dual = jnp.where(jnp.isfinite(dual), dual, curve.forward(curve.interior(theta)))
-    dual = jnp.where(jnp.isinf(theta), theta, dual)
-    owed = jnp.where(jnp.isinf(theta), 0.0, theta - dual)
-    x = problem.point(dual, guess)
-    one = jnp.ones_like(theta[..., :1])
-    first = _Path(x, dual, owed, jnp.zeros_like(excess(x)), one, one * jnp.inf)
+    x, one = problem.point(start, guess), jnp.ones_like(theta[..., :1])
+    one = jnp.where(jnp.isnan(total(jnp.abs(theta))), jnp.nan, one)
+    drift = relative(excess(x), size(x), _ON_PATH)
+    first = _Path(x, start, jnp.zeros_like(excess(x)), 0 * one, one, one, drift, one * jnp.inf)
     _, path = lax.while_loop(
         lambda carry: (carry[0] < _MOST_TRIALS) & jnp.any(is_active(carry[1])),
-        attempt,
+        lambda carry: (carry[0] + 1, attempt(carry[1])),
         (jnp.int32(0), first),
     )
     return path.x, path.dual, path.multipliers, path.miss
+
+
+def _where(mask: jax.Array, path: _Path, other: _Path) -> _Path:
+    return jax.tree.map(lambda a, b: jnp.where(mask, a, b), path, other)
 
 
 def _tangent(inputs: Any, changes: Any, answer: Any) -> Any:

@@ -4,12 +4,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from omdjax.compiler.reductions import total
 from omdjax.solvers import box, floats
 from omdjax.solvers.box import Problem, Solution
 from omdjax.solvers.curves import Reflected, Stiffened
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.families import Family, SignedPower
-from omdjax.solvers.floats import clamp, eps, lift, norm, total
+from omdjax.solvers.floats import clamp, eps, lift, norm
 from omdjax.solvers.implicit import implicit_root
 from omdjax.solvers.roots import Probe, find_root
 from omdjax.solvers.simplex import on_simplex
@@ -34,7 +35,7 @@ def on_l1_ball(problem: Problem, radius: jax.Array) -> Solution:
     face = on_simplex(folded, jnp.where(binds, radius, length))
     dual = sign * (face.dual + face.offset)
     solution = Solution.unshifted(sign * face.point, dual, face.failure, face.held)
-    return jax.tree.map(lambda bound, slack: jnp.where(binds, bound, slack), solution, free)
+    return solution.where(binds, free)
 
 
 def _stiffened_guess(problem: Problem, stiffness: jax.Array) -> jax.Array:

@@ -97,6 +97,10 @@ class Solution(NamedTuple):
     failure: jax.Array
     held: jax.Array
 
+    def where(self, mask: jax.Array, other: "Solution") -> "Solution":
+        """This solution for the points in `mask`, which is [..., 1], and `other` for the rest."""
+        return jax.tree.map(lambda own, rest: jnp.where(mask, own, rest), self, other)
+
     @classmethod
     def unshifted(
         cls, point: jax.Array, dual: jax.Array, failure: jax.Array, held: jax.Array | bool = False

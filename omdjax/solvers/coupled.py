@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from omdjax.compiler.precision import matmul
 from omdjax.solvers.failure import Failure, flag
-from omdjax.solvers.floats import eps, matmul
+from omdjax.solvers.floats import eps
 from omdjax.solvers.implicit import implicit_root
 from omdjax.solvers.krylov import Tangents, conjugate_gradients, dot
 from omdjax.solvers.regions import Map, Region
@@ -60,15 +61,18 @@ def _is_balanced(
 
     A point that runs away to infinity takes steps that are short beside it, but never balances.
     """
-    residual = jnp.where(
-        region.is_free(x), jnp.abs(model.tangents.reduce(theta - model.gradient)), 0.0
-    )
+    pull = jnp.where(region.is_free(x), model.tangents.reduce(theta - model.gradient), 0.0)
+    residual = jnp.abs(pull)
     size = jnp.abs(theta) + jnp.abs(model.gradient)
     stiffness = jnp.nanmax(jnp.abs(model.hessian(_wiggle(region, x))))
     roughly = ~(jnp.max(residual) > 0.02 * jnp.max(size) + 256 * eps(x) * stiffness)
-    if model.metric.ndim == 1:
-        size += region.scale(x) / model.metric
-    return roughly, jnp.all(residual <= 4 * eps(x) * size)
+    if model.metric.ndim != 1:
+        return roughly, jnp.all(residual <= 4 * eps(x) * size)
+    # Beside a cusp at zero, steps are tiny at first, however far a coordinate has to go.
+    is_growing = (pull * x >= 0) & (residual * model.metric > jnp.abs(x) / 16)
+    is_settled = ~jnp.any(is_growing & (residual > 1e-3 * jnp.max(size)))
+    size += region.scale(x) / model.metric
+    return is_settled & roughly, is_settled & jnp.all(residual <= 4 * eps(x) * size)
 
 
 def _rounding(

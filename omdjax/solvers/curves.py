@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from omdjax.compiler import reductions
+from omdjax.records import pytree
 from omdjax.solvers import floats
 from omdjax.solvers.floats import clamp, eps, just_inside, lift
 from omdjax.solvers.implicit import with_derivative_of
-from omdjax.solvers.records import pytree
 from omdjax.solvers.roots import Probe, find_root
 
 Bounds = tuple[jax.Array | None, jax.Array | None]
@@ -165,7 +166,7 @@ class Curve:
         lower, upper = fill(self.edges(theta), theta)
         start = self.start(guess + jnp.zeros_like(theta))
         # Away from an edge, a formula's rounding is relative to the point's size, not an entry's.
-        noise = eps(theta) * floats.largest(jnp.abs(start)) * (lower < 0).astype(theta.dtype)
+        noise = eps(theta) * reductions.largest(jnp.abs(start)) * (lower < 0).astype(theta.dtype)
 
         def probe(x: jax.Array) -> Probe:
             point, _, residual, step = self.forecast(theta, x)

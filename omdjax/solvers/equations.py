@@ -10,8 +10,10 @@ import scipy.sparse
 from jax import lax
 from jax.scipy.linalg import cho_solve
 
+from omdjax.compiler import reductions
+from omdjax.compiler.precision import at_full_precision, matmul
 from omdjax.solvers import floats
-from omdjax.solvers.floats import eps, lift, matmul
+from omdjax.solvers.floats import eps, lift
 
 _GATHER_COST = 8  # An entry that is looked up costs about as much as this many in a product.
 
@@ -32,9 +34,16 @@ class Dense(NamedTuple):
         """With `function`, which keeps zeros, applied to each entry."""
         return Dense(function(self.entries))
 
+    def row_entries(self) -> Any:
+        return self.entries
+
+    def scaled(self, factors: Any) -> "Dense":
+        """With each row multiplied by its factor."""
+        return Dense(self.entries * factors[:, None])
+
     def times(self, x: jax.Array) -> jax.Array:
         """`A @ x`."""
-        return floats.at_full_precision(jnp.inner, x, self.entries)
+        return at_full_precision(jnp.inner, x, self.entries)
 
     def transposed_times(self, y: jax.Array) -> jax.Array:
         """`A.T @ y`."""
@@ -44,7 +53,7 @@ class Dense(NamedTuple):
         """`A @ diag(weights) @ A.T`."""
         weighted = lift(self.entries, weights[..., None]) * weights[..., None, :]
         if self.shape[0] <= 1:  # As a sum it fuses with its neighbours.
-            return floats.total(weighted * lift(self.entries, weighted))
+            return reductions.total(weighted * lift(self.entries, weighted))
         return self.times(weighted)
 
 
@@ -88,6 +97,16 @@ class Sparse(NamedTuple):
     def map(self, function: Callable[[jax.Array], jax.Array]) -> "Sparse":
         return Sparse(*(lines._replace(entries=function(lines.entries)) for lines in self))
 
+    def row_entries(self) -> Any:
+        return self.rows.entries
+
+    def scaled(self, factors: Any) -> "Sparse":
+        rows, columns = self
+        return Sparse(
+            rows._replace(entries=rows.entries * factors[:, None]),
+            columns._replace(entries=columns.entries * factors[columns.indices]),
+        )
+
     def times(self, x: jax.Array) -> jax.Array:
         return self.rows.times(x)
 
@@ -123,7 +142,7 @@ def gram_solver(matrix: Matrix, weights: jax.Array) -> Callable[[jax.Array], jax
     if rows <= 1:
         return lambda right: floats.divide_or_zero(right, gram[..., 0])
     diagonal = lax.stop_gradient(jnp.diagonal(gram, axis1=-2, axis2=-1))
-    least = jnp.maximum(eps(gram) ** 4 * floats.largest(diagonal), floats.tiny(gram) ** 0.75)
+    least = jnp.maximum(eps(gram) ** 4 * reductions.largest(diagonal), floats.tiny(gram) ** 0.75)
     scale = lax.rsqrt(jnp.maximum(diagonal, least))
     gram = gram * scale[..., None] * scale[..., None, :]
     ridge = 8 * rows**0.5 * eps(gram) * lift(jnp.eye(rows), gram)

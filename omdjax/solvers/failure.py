@@ -39,8 +39,8 @@ _EXPLANATIONS = {
         "the potential is not strictly convex; check its sign and its hyperparameters"
     ),
     Failure.BAD_SETTING: (
-        "the learning rate or an option was NaN or out of range; an adaptive rate needs"
-        " diameter= where the divergence is unbounded"
+        "the learning rate or an option was NaN or out of range; a schedule counts from 0, so write"
+        " 1 / sqrt(count + 1); an adaptive rate needs diameter= where the divergence is unbounded"
     ),
 }
 
@@ -50,7 +50,7 @@ def explain(code: int) -> str:
     return _EXPLANATIONS[Failure(code)]
 
 
-def flag(failed: jax.Array, cause: Failure, otherwise: jax.Array | int = 0) -> jax.Array:
+def flag(failed: jax.Array, cause: int, otherwise: jax.Array | int = 0) -> jax.Array:
     """An array of codes: `cause` where `failed`."""
     return jnp.where(failed, jnp.int32(cause), jnp.asarray(otherwise, jnp.int32))
 

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from omdjax.compiler.spare_rules import with_spare_rule
+
 T = TypeVar("T")
 
 
@@ -41,7 +43,9 @@ def implicit_root(
     invert = invert or _divide_by_slope
 
     def spare(residual: Any, known: jax.Array) -> jax.Array:
-        return _sheltered(lambda x: lax.custom_root(residual, x, lambda _, x: x, invert), known)
+        return with_spare_rule(
+            lambda x: lax.custom_root(residual, x, lambda _, x: x, invert), known
+        )
 
     return lax.custom_root(residual, lax.stop_gradient(root), spare, invert)
 
@@ -53,7 +57,7 @@ def _divide_by_slope(linear: Callable[[jax.Array], jax.Array], y: jax.Array) -> 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _attach(tangent: Callable[..., T], inputs: Any, answer: T) -> T:
-    return _sheltered(functools.partial(_spare, tangent, inputs), answer, inputs)
+    return with_spare_rule(functools.partial(_spare, tangent, inputs), answer, inputs)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -66,21 +70,3 @@ def _spare(tangent: Callable[..., T], inputs: Any, answer: T) -> T:
 def _attach_jvp(tangent: Callable[..., Any], primals: Any, tangents: Any) -> Any:
     answer = _attach(tangent, *primals)
     return answer, tangent(primals[0], tangents[0], answer)
-
-
-def _sheltered(identity: Callable[[T], T], answer: T, inputs: Any = None) -> T:
-    """Calls `identity`, which carries a spare derivative rule, where JAX cannot drop that.
-
-    When JAX 0.10 and 0.11 linearise a `scan`, they replace each function that has a rule by its
-    body. They leave a conditional whole if its test depends on the carry. XLA removes this one.
-    """
-    return lax.cond(_true(lax.stop_gradient((answer, inputs))), identity, lambda same: same, answer)
-
-
-@jax.custom_batching.custom_vmap
-def _true(_: Any) -> jax.Array:
-    return jnp.array(True)
-
-
-# A batched test would turn the conditional into a select.
-_true.def_vmap(lambda size, is_batched, value: (_true(value), False))

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from omdjax.compiler.precision import matmul
 from omdjax.solvers.equations import Dense, gram_solver
-from omdjax.solvers.floats import matmul
 from omdjax.solvers.regions import Map
 
 

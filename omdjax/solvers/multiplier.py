@@ -7,12 +7,15 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from omdjax.compiler import reductions
+from omdjax.compiler.branching import anywhere, only_if
+from omdjax.compiler.reductions import largest, total
 from omdjax.solvers import floats
 from omdjax.solvers.box import Problem
 from omdjax.solvers.curves import fill
 from omdjax.solvers.families import Family, Logarithm
-from omdjax.solvers.floats import clamp, divide_or_zero, eps, largest, total
-from omdjax.solvers.roots import Probe, find_root, only_if
+from omdjax.solvers.floats import clamp, divide_or_zero, eps
+from omdjax.solvers.roots import Probe, find_root
 
 _QUICK_STEPS = 16
 
@@ -91,7 +94,7 @@ def _probe(problem: Problem, mass: jax.Array, guess: jax.Array) -> Callable[[jax
         lower, upper = fill((problem.lower, problem.upper), x)
         sensitivity = curve.sensitivity(x)
         sensitivity = jnp.where((lower < x) & (x < upper) & (sensitivity > 0), sensitivity, 0.0)
-        current, slope = floats.totals(x, problem.weigh(sensitivity))
+        current, slope = reductions.totals(x, problem.weigh(sensitivity))
         settled = jnp.abs(current - mass) <= tolerance
         step = jnp.where(settled, 0.0, _newton_step(current, mass, slope, exponent))
         return Probe(current - mass, limit(shift + step), settled, x)
@@ -105,7 +108,7 @@ def _plain_probe(problem: Problem, mass: jax.Array, curve: Family) -> Callable[[
 
     def probe(shift: jax.Array) -> Probe:
         x = curve.backward(problem.theta + shift)
-        current, slope = floats.totals(x, curve.slope(problem.theta + shift, x))
+        current, slope = reductions.totals(x, curve.slope(problem.theta + shift, x))
         step = _newton_step(current, mass, slope, curve.exponent)
         top = curve.backward(shift)
         move = jnp.abs(step) * curve.slope(shift, top) * (1 + abs(curve.exponent))
@@ -134,7 +137,7 @@ def _newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Answer:
 
     first = jnp.int32(0), start, bracket, jnp.zeros_like(start, bool)
     _, shift, _, settled = lax.while_loop(
-        lambda carry: (carry[0] < _QUICK_STEPS) & floats.anywhere(~carry[-1]), improve, first
+        lambda carry: (carry[0] < _QUICK_STEPS) & anywhere(~carry[-1]), improve, first
     )
     return problem.point(problem.theta + problem.weigh(shift), problem.guess), shift, settled
 
@@ -151,7 +154,7 @@ def _bracket(problem: Problem, mass: jax.Array, like: jax.Array) -> Bracket | No
     feasible = floor + room * divide_or_zero(spare, jnp.mean(room, -1, keepdims=True))
     gaps = problem.curve.forward(feasible) - problem.theta
     gaps = gaps if problem.rates is None else gaps / problem.rates
-    return floats.least(gaps), largest(gaps)
+    return reductions.least(gaps), largest(gaps)
 
 
 def _narrow(
@@ -188,7 +191,7 @@ def _joint_newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Any:
     """Moves the point and the multiplier together: quick, but with no safeguard."""
     curve, limit = problem.curve, _limit(problem, mass)
     floor = floor_of(problem)
-    ceiling = 2 * (mass - total(floor)) + floats.largest(floor)
+    ceiling = 2 * (mass - total(floor)) + reductions.largest(floor)
 
     def improve(carry: Any) -> Any:
         count, old, shift, _ = carry
@@ -198,7 +201,7 @@ def _joint_newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Any:
         pinned = low | high
         x = problem.pin(clamp(forecast.point, None, ceiling), low, high)
         sensitivity = problem.weigh(jnp.where(pinned, 0.0, forecast.sensitivity))
-        current, slope = floats.totals(x, sensitivity)
+        current, slope = reductions.totals(x, sensitivity)
         close = jnp.abs(current - mass) <= 4 * eps(x) * _size(problem, mass)
         step = jnp.where(close, 0.0, limit(shift + _newton_step(current, mass, slope, 0.0)) - shift)
         # The step moves the point to first order, which is the last correction once it is short.

@@ -11,7 +11,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from omdjax.solvers.floats import eps, largest, lift, matmul
+from omdjax.compiler.precision import matmul
+from omdjax.compiler.reductions import largest
+from omdjax.solvers.floats import eps, lift
 
 
 def adjoint(matrix: jax.Array) -> jax.Array:

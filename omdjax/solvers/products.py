@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from omdjax.solvers.floats import eps, largest, matmul, total
+from omdjax.compiler.precision import matmul
+from omdjax.compiler.reductions import largest, total
+from omdjax.solvers.floats import eps
 from omdjax.solvers.perturbation import diagonal, hermitian, on_diagonal, scaled
 
 _MOST_SQUARINGS = 9  # Each one doubles the rounding error.

@@ -1,16 +1,17 @@
 """Where the coupled solver may step, and the metric in which it measures a step."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
+from omdjax.compiler.precision import matmul
 from omdjax.solvers.box import Problem, Solution
 from omdjax.solvers.families import EUCLIDEAN
-from omdjax.solvers.floats import eps, matmul, tiny
+from omdjax.solvers.floats import eps, tiny
 
 Map = Callable[[jax.Array], jax.Array]
 
@@ -50,7 +51,7 @@ class Region(Protocol):
     def is_short(self, x: jax.Array, step: jax.Array) -> jax.Array: ...
 
 
-def least_weight(x: jax.Array) -> float:
+def least_weight(x: Any) -> float:
     """How near an edge a point may go before autodiff's second derivatives overflow."""
     return tiny(x) ** 0.4
 

@@ -1,16 +1,15 @@
 """Safeguarded roots of increasing scalar functions, one for each entry of an array."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from omdjax.solvers.floats import anywhere, huge, just_inside, tiny
-
-T = TypeVar("T")
+from omdjax.compiler.branching import anywhere
+from omdjax.solvers.floats import huge, just_inside, tiny
 
 _TRUSTED_STEPS = 12  # After these, every other step bisects.
 _LONGEST_STRIDE = 2.0**16  # Formulas overflow far out, so bisection goes there by stages.
@@ -115,22 +114,17 @@ def _is_done(root: Root) -> jax.Array:
 
 
 def _midpoint(low: jax.Array, high: jax.Array) -> jax.Array:
-    """Halves the number of floats in the bracket. Zero comes first: kinks and edges sit there."""
+    """Halves the floats in the bracket, roughly. Zero comes first: kinks and edges sit there."""
     negative = high <= 0
     near = jnp.abs(jnp.where(negative, high, low))
-    far = jnp.abs(jnp.where(negative, low, high))
-    integer = jnp.dtype(f"int{jnp.finfo(low.dtype).bits}")
-    near_bits, far_bits = (lax.bitcast_convert_type(end, integer) for end in (near, far))
-    middle = lax.bitcast_convert_type(near_bits + ((far_bits - near_bits) >> 1), low.dtype)
+    is_open = jnp.isinf(low) | jnp.isinf(high)
+    far = jnp.minimum(jnp.abs(jnp.where(negative, low, high)), huge(low))
+    # Far apart, floats are evenly spaced in their logarithms, and close together, in their values.
+    mean = jnp.where(
+        far < 1, (near + far) / 2, near + (far - near) / 2
+    )  # Neither flushes nor overflows.
+    middle = jnp.where(far > 4 * near, jnp.sqrt(near) * jnp.sqrt(far), mean)
     middle = jnp.minimum(middle, jnp.maximum(near, 1.0) * _LONGEST_STRIDE)
+    middle = jnp.where(is_open & (far <= 4 * near), far, middle)
     middle = jnp.where(near == 0, tiny(low), middle)
     return jnp.where((low < 0) & (high > 0), 0.0, jnp.where(negative, -middle, middle))
-
-
-def only_if(needed: jax.Array, repair: Callable[[T], T], value: T) -> T:
-    """Repairs all points if any has `needed`, so `repair` must do the others no harm.
-
-    This is `lax.cond` for rare work. As a loop it copies nothing.
-    """
-    first = anywhere(needed), value
-    return lax.while_loop(lambda c: c[0], lambda c: (c[0] & False, repair(c[1])), first)[1]

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from omdjax.compiler.reductions import largest, least, total
 from omdjax.solvers.box import Problem, Solution, respond
 from omdjax.solvers.failure import Failure, flag
-from omdjax.solvers.floats import clamp, divide_or_zero, largest, least, total
+from omdjax.solvers.floats import clamp, divide_or_zero
 from omdjax.solvers.implicit import implicit
 from omdjax.solvers.multiplier import Answer, find_multiplier, floor_of
 

@@ -5,8 +5,9 @@ import pytest
 from scipy import integrate, stats
 
 from omdjax import environments
+from omdjax.compiler.threefry import draw_uniform
 from omdjax.environments.base import dense
-from omdjax.environments.sampling import draw_subset, draw_uniform, index_at
+from omdjax.environments.sampling import draw_subset, index_at
 
 KEYS = jax.random.split(jax.random.key(0), 20_000)
 

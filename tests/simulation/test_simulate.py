@@ -10,8 +10,8 @@ from scipy.special import softmax
 
 import omdjax as omd
 from omdjax import bandits, environments
-from omdjax.simulation import driver
-from omdjax.solvers.records import pytree
+from omdjax.records import pytree
+from omdjax.rounds import driver
 
 KEY = jax.random.key(0)
 MEANS = [0.3, 0.5, 0.6]

@@ -10,11 +10,13 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 
 from omdjax.applications.sparsification.greedy import (
     MAX_RANK,
+    blas_threads,
     check_eps,
     check_guarantee,
     choose_weights,
 )
 from omdjax.applications.sparsification.terms import Terms
+from omdjax.inputs import as_array, as_sparse
 
 
 def sparsify(adjacency: Any, eps: float, *, progress: bool = True) -> Any:
@@ -53,13 +55,14 @@ def sparsify(adjacency: Any, eps: float, *, progress: bool = True) -> Any:
         Multiplicative Updates, 2015. https://arxiv.org/abs/1506.04838
     """
     eps = check_eps(eps)
-    matrix = adjacency if scipy.sparse.issparse(adjacency) else np.asarray(adjacency)
+    matrix = adjacency if scipy.sparse.issparse(adjacency) else as_array(adjacency, "adjacency")
     edges = _read_edges(matrix)
-    terms = Terms(_edge_vectors(edges))
     dtype = _result_dtype(adjacency, matrix.dtype)
-    with np.errstate(over="ignore"):  # reported by the check
-        weights = (edges.data * choose_weights(terms, eps, progress)).astype(dtype)
-    check_guarantee(terms, weights / edges.data, eps)
+    with blas_threads(edges.shape[0]):
+        terms = Terms(_edge_vectors(edges))
+        with np.errstate(over="ignore"):  # reported by the check
+            weights = (edges.data * choose_weights(terms, eps, progress)).astype(dtype)
+        check_guarantee(terms, weights / edges.data, eps)
 
     upper = scipy.sparse.csr_array((weights, edges.coords), shape=edges.shape)
     subgraph = upper + upper.T
@@ -87,9 +90,7 @@ def _read_edges(matrix: Any) -> scipy.sparse.coo_array:
             f"{MAX_RANK:,}, since time grows with their cube. Split the graph's edges into parts "
             "on fewer vertices, sparsify each and add the results."
         )
-    if not np.can_cast(matrix.dtype, np.float64, "same_kind"):
-        raise TypeError(f"adjacency must hold real weights, got dtype {matrix.dtype}.")
-    weights = scipy.sparse.csr_array(matrix.astype(np.float64))
+    weights = as_sparse(matrix, "adjacency")
     if not np.all(np.isfinite(weights.data)):
         raise ValueError("adjacency must be finite, but has a NaN or infinite weight.")
     if np.any(weights.data < 0):
@@ -97,15 +98,27 @@ def _read_edges(matrix: Any) -> scipy.sparse.coo_array:
             f"adjacency has a negative weight, {weights.data.min():g}. Pass non-negative edge "
             "weights, not the Laplacian."
         )
-    # A kernel matrix computed in floating point is symmetric only up to rounding.
-    rounding = 64 * float(np.finfo(_result_dtype(matrix, matrix.dtype)).eps)
-    if np.any((abs(weights - weights.T) - rounding * weights).data > 0):
+    _check_symmetry(weights, matrix.dtype)
+    edges = scipy.sparse.triu(weights + (weights.T - weights) / 2, k=1, format="coo")
+    edges.eliminate_zeros()
+    return edges
+
+
+def _check_symmetry(weights: scipy.sparse.csr_array, dtype: np.dtype) -> None:
+    """A kernel matrix is symmetric only up to rounding, which may have been in float32."""
+    eps = float(jnp.finfo(dtype).eps) if jnp.issubdtype(dtype, jnp.floating) else 0.0
+    gaps = scipy.sparse.coo_array(abs(weights - weights.T))
+    if gaps.nnz == 0:
+        return
+    larger = weights.maximum(weights.T)
+    # A small weight may be what is left of a sum of large terms.
+    roots = np.sqrt(weights.max(axis=1).toarray().ravel())
+    allowed = max(1e-5, 4 * eps) * larger[gaps.row, gaps.col]
+    allowed += min(64 * eps, 1e-5) * roots[gaps.row] * roots[gaps.col]
+    if np.any(gaps.data > allowed):
         raise ValueError(
             "adjacency must be symmetric. For a directed graph, pass adjacency + adjacency.T."
         )
-    edges = scipy.sparse.triu(weights, k=1, format="coo")
-    edges.eliminate_zeros()
-    return edges
 
 
 def _edge_vectors(edges: scipy.sparse.coo_array) -> scipy.sparse.csr_array:
@@ -120,13 +133,14 @@ def _edge_vectors(edges: scipy.sparse.coo_array) -> scipy.sparse.csr_array:
     vertices = edges.shape[0]
     heaviest_first = np.argsort(-edges.data, kind="stable")
     ranks = np.argsort(heaviest_first) + 1.0
-    forest = minimum_spanning_tree(scipy.sparse.csr_array((ranks, edges.coords), edges.shape))
+    ends = tuple(end.astype(np.int32) for end in edges.coords)  # SciPy 1.14 takes no others.
+    forest = minimum_spanning_tree(scipy.sparse.csr_array((ranks, ends), edges.shape))
     joins = heaviest_first[np.sort(forest.data).astype(int) - 1]
 
     cluster = np.arange(vertices)
     indicators = np.zeros((vertices, len(joins)), np.int8)
     for column, edge in enumerate(joins):
-        sides = [np.flatnonzero(cluster == cluster[ends[edge]]) for ends in edges.coords]
+        sides = [np.flatnonzero(cluster == cluster[end[edge]]) for end in ends]
         smaller, larger = sorted(sides, key=len)
         indicators[smaller, column] = 1
         cluster[smaller] = cluster[larger[0]]

@@ -17,17 +17,21 @@ them, and adds many terms by rank-one updates. This rule is derived here from th
 Allen-Zhu, Liao and Orecchia; it is not the paper's own.
 """
 
+import functools
 import math
+from typing import Any
 
 import jax
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from omdjax.applications.sparsification.terms import Terms
 from omdjax.domains import simplex
 from omdjax.regularizers import tsallis
-from omdjax.simulation.progress import progress_bar
+from omdjax.rounds.progress import progress_bar
 
 MAX_RANK = 4096
+_RANK_FOR_THREADS = 1024
 
 # A term that is already kept costs nothing more, so its score counts this many times.
 _REUSE_BONUS = 2.0
@@ -41,6 +45,14 @@ _LARGEST_EPS = 1e3
 _NEGLIGIBLE_LEVERAGE = 1e-14
 # More steps than this mean that eps is tiny for the input, and only its lightest terms can go.
 _STEPS_PER_TERM = 32
+
+
+_blas = functools.cache(ThreadpoolController)
+
+
+def blas_threads(rank: int) -> Any:
+    """A context for work on matrices of this rank. Small ones lose by threads on a busy machine."""
+    return _blas().limit(limits=1 if rank < _RANK_FOR_THREADS else None)
 
 
 def check_eps(eps: float) -> float:
@@ -134,13 +146,14 @@ def _add_terms(
     candidates = _Candidates(terms.vectors[chosen] @ basis, roots)
     bonus = bonus[chosen]
     assured = (math.sqrt(1 + eps) - 1) / math.sqrt(roots.sum())
-    for step in range(size):
-        priority = bonus * _scores(candidates.forms, eps)
-        best = int(priority.argmax())
-        if step > 0 and priority[best] < _EXHAUSTED * assured:
-            return step
-        weights[chosen[best]] += candidates.add_best_multiple(best, eps)
-        bonus[best] = _REUSE_BONUS
+    with _blas().limit(limits=1):  # Each product is small, and would wait for a busy core.
+        for step in range(size):
+            priority = bonus * _scores(candidates.forms, eps)
+            best = int(priority.argmax())
+            if step > 0 and priority[best] < _EXHAUSTED * assured:
+                return step
+            weights[chosen[best]] += candidates.add_best_multiple(best, eps)
+            bonus[best] = _REUSE_BONUS
     return size
 
 

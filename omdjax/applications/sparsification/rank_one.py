@@ -10,11 +10,13 @@ import scipy.sparse
 
 from omdjax.applications.sparsification.greedy import (
     MAX_RANK,
+    blas_threads,
     check_eps,
     check_guarantee,
     choose_weights,
 )
 from omdjax.applications.sparsification.terms import Terms
+from omdjax.inputs import as_array
 
 MAX_ENTRIES = 2**27  # a gigabyte in float64
 
@@ -57,15 +59,17 @@ def sparsify_rank_one(vectors: Any, eps: float, *, progress: bool = True) -> np.
     weights = np.zeros(len(rows), jnp.result_type(float) if is_jax else np.float64)
     nonzero = np.flatnonzero(rows.any(axis=1))
     if nonzero.size:
-        terms = Terms(_whiten(rows[nonzero]))
-        weights[nonzero] = choose_weights(terms, eps, progress)
-        check_guarantee(terms, weights[nonzero], eps)
+        with blas_threads(rows.shape[1]):
+            terms = Terms(_whiten(rows[nonzero]))
+            weights[nonzero] = choose_weights(terms, eps, progress)
+            check_guarantee(terms, weights[nonzero], eps)
     return jnp.asarray(weights) if is_jax else weights
 
 
 def _read_vectors(vectors: Any) -> np.ndarray:
     """Checks the vectors, and returns them dense and in double precision."""
-    shape = np.shape(vectors)
+    vectors = vectors if scipy.sparse.issparse(vectors) else as_array(vectors, "vectors")
+    shape = vectors.shape
     if len(shape) != 2:
         raise ValueError(f"vectors must be a matrix with one vector in each row, got {shape}.")
     if shape[1] > MAX_RANK or shape[0] * shape[1] > MAX_ENTRIES:
@@ -73,7 +77,7 @@ def _read_vectors(vectors: Any) -> np.ndarray:
             f"vectors is too large: its shape is {shape}, and the limits are {MAX_RANK:,} columns "
             f"and {MAX_ENTRIES:,} entries. Blocks of rows can be sparsified separately."
         )
-    rows = vectors.toarray() if scipy.sparse.issparse(vectors) else np.asarray(vectors)
+    rows = np.asarray(as_array(vectors))
     rows = rows.astype(np.complex128 if np.iscomplexobj(rows) else np.float64)
     if not np.all(np.isfinite(rows)):
         raise ValueError("vectors must be finite, but has a NaN or infinite entry.")

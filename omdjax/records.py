@@ -32,3 +32,11 @@ def pytree(cls: type[T]) -> type[T]:
 
     jax.tree_util.register_pytree_node(record, flatten, unflatten)
     return record
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+class Record:
+    """Every subclass is a frozen dataclass and a pytree, with its annotations as its fields."""
+
+    def __init_subclass__(cls) -> None:
+        pytree(cls)

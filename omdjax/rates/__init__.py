@@ -9,13 +9,15 @@ unbounded domains need it given.
 
 from typing import Any
 
-from omdjax.optimizers.adaptive import AdaGrad, AdaHedge, AdaptiveRate, ScaleFree
-from omdjax.solvers.arguments import positive
+from omdjax.inputs import positive
+from omdjax.rates.base import Rate
+from omdjax.rates.mixability import AdaHedge
+from omdjax.rates.squares import AdaGrad, ScaleFree
 
-__all__ = ["adagrad", "adahedge", "scale_free"]
+__all__ = ["Rate", "adagrad", "adahedge", "scale_free"]
 
 
-def adahedge(diameter: Any = None) -> AdaptiveRate:
+def adahedge(diameter: Any = None) -> Rate:
     """A rate that needs no tuning, and stays high while the losses are easy.
 
     `rate = diameter / sum(gaps)`, where a round's gap is what a learner would have gained by
@@ -37,7 +39,7 @@ def adahedge(diameter: Any = None) -> AdaptiveRate:
     return AdaHedge(_checked(diameter))
 
 
-def adagrad(diameter: Any = None) -> AdaptiveRate:
+def adagrad(diameter: Any = None) -> Rate:
     """A rate that falls with the sum of squared gradients.
 
     `rate = sqrt(diameter / sum(grad**2))`. For a separable potential on a box or no domain, each
@@ -60,7 +62,7 @@ def adagrad(diameter: Any = None) -> AdaptiveRate:
     return AdaGrad(_checked(diameter))
 
 
-def scale_free(diameter: Any = None) -> AdaptiveRate:
+def scale_free(diameter: Any = None) -> Rate:
     """A rate for any domain, bounded or not, that ignores the scale of the losses.
 
     `rate = sqrt(diameter / sum(dual_norm(grad)**2))`. The dual norm is half the range on a
@@ -78,7 +80,7 @@ def scale_free(diameter: Any = None) -> AdaptiveRate:
     References:
         Orabona and Pal, Scale-free online learning, 2018.
     """
-    return ScaleFree(_checked(diameter))
+    return ScaleFree(_checked(1.0 if diameter is None else diameter))
 
 
 def _checked(diameter: Any) -> Any:

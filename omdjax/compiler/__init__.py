@@ -1,0 +1,1 @@
+"""What it takes to get along with JAX and XLA. There is no mathematics here."""

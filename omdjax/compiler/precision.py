@@ -1,0 +1,19 @@
+"""Products at full precision. By default GPUs and TPUs round their factors to 10 or 7 bits."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+
+def at_full_precision(product: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
+    """Calls `product` with the highest `precision`. A CPU has no other, and is slower if asked."""
+    default = functools.partial(product, precision=lax.Precision.DEFAULT)
+    highest = functools.partial(product, precision=lax.Precision.HIGHEST)
+    return lax.platform_dependent(*arrays, cpu=default, default=highest)
+
+
+def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
+    return at_full_precision(jnp.matmul, a, b)

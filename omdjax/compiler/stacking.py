@@ -1,0 +1,36 @@
+"""Applies one function to many like trees, and has XLA compile it only once."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from omdjax.compiler.branching import anywhere
+
+_WORTH_STACKING = 4
+
+
+def map_stacked(function: Callable[[Any], Any], trees: list[Any], count: jax.Array) -> list[Any]:
+    """`[function(tree) for tree in trees]`. `count` is any traced number that is not negative."""
+    if len(trees) < _WORTH_STACKING:
+        return list(map(function, trees))
+
+    @jax.jit
+    def together(stacked: Any) -> Any:
+        return jax.vmap(function)(stacked), [jnp.uint32(index) for index in range(len(trees))]
+
+    def nothing(stacked: Any) -> Any:
+        return jax.tree.map(jnp.zeros_like, together(stacked))
+
+    # The test is always true, but XLA cannot fuse across it. So the function is compiled once, and
+    # since the indices are no longer constants, one kernel serves every tree's slice.
+    stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *trees)
+    results, indices = lax.cond(anywhere(count >= 0), together, nothing, stacked)
+    return [_take(results, index) for index in indices]
+
+
+@jax.jit
+def _take(tree: Any, index: jax.Array) -> Any:
+    return jax.tree.map(lambda part: lax.dynamic_index_in_dim(part, index, keepdims=False), tree)
