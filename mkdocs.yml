@@ -27,6 +27,7 @@ nav:
   - games.md
   - applications.md
   - derivatives.md
+  - extending.md
   - limits.md
   - internals.md
   - performance.md

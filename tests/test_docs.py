@@ -1,8 +1,10 @@
 """The manual's examples run, and the reference covers every public name."""
 
+import collections
 import inspect
 import re
 import runpy
+import traceback
 from pathlib import Path
 
 import jax
@@ -10,21 +12,59 @@ import numpy as np
 import pytest
 
 import omdjax as omd
+from tests.tiers import tiers
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+QUICK_PAGES = {"README.md", "index.md", "choosing.md", "methods.md", "limits.md"}
 
 
 def examples(page):
     return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch, capsys):
+NUMBER = r"-?\d+\.?\d*(?:e-?\d+)?|nan|True|False"
+
+
+def promises(code):
+    """For each line that prints, the values that the comment beside or below it starts with."""
+    lines = code.splitlines()
+    for number, (line, below) in enumerate(zip(lines, [*lines[1:], ""], strict=True), 1):
+        comment = line.partition("  # ")[2] or (below[2:] if below.startswith("# ") else "")
+        shown = re.match(rf"(?:[^\[]*: )?((?:{NUMBER}|[\[\], ])+)", comment)
+        if shown and (values := re.findall(NUMBER, shown[1])):
+            yield number, values
+
+
+def agrees(printed, promised):
+    """To the last digit that is promised."""
+    if not promised[-1].isdigit() and not promised.endswith("."):
+        return printed == promised
+    return abs(float(printed) - float(promised)) <= 0.6 * 10 ** -len(promised.partition(".")[2])
+
+
+@pytest.mark.parametrize(
+    "page", tiers(filter(examples, PAGES), quick=QUICK_PAGES, name=lambda page: page.name)
+)
+def test_examples_print_what_they_say(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    code, printed = examples(page), collections.defaultdict(list)
+
+    def record(*values):
+        (*_, line) = (f.lineno for f in traceback.extract_stack()[::-1] if f.filename == page.name)
+        printed[line].append(re.findall(NUMBER, " ".join(map(str, values))))
+
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-        exec(compile(examples(page), page.name, "exec"), {})
-    assert capsys.readouterr().out.count("nan") == 2 * (page.name == "limits.md")
+        exec(compile(code, page.name, "exec"), {"print": record})
+    promised = dict(promises(code))
+    assert promised.keys() & printed.keys()
+    for line, outputs in printed.items():
+        for values in outputs:
+            if line in promised:
+                assert len(values) == len(promised[line]), (line, values)
+                assert all(map(agrees, values, promised[line])), (line, values)
+            else:
+                assert "nan" not in values, line
 
 
 def test_the_first_example_finds_the_weights():

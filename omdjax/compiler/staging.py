@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from omdjax.compiler.contents import Contents, contents
 from omdjax.compiler.jaxprs import interpret, rebind, without_constants
 from omdjax.compiler.lapack import turn_of
 from omdjax.compiler.meshes import types_for_tracing
+from omdjax.compiler.purity import is_pure_tree, pure_key
 from omdjax.records import pytree, static
 
 
@@ -21,6 +23,9 @@ class Code:
     key: Contents
     structure: Any  # of the results
     jaxpr: core.Jaxpr = dataclasses.field(compare=False, repr=False)
+
+
+_codes: weakref.WeakKeyDictionary[Any, Code] = weakref.WeakKeyDictionary()
 
 
 @pytree
@@ -54,31 +59,32 @@ def stage(method: Callable[..., Any], owner: Any, *arguments: Any) -> Program:
     """
     leaves, structure = jax.tree.flatten(owner)
     arrays = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, jax.Array | np.ndarray)}
-    others = tuple(None if i in arrays else (type(leaf), leaf) for i, leaf in enumerate(leaves))
-    apply = _apply_cached if _hides_nothing(structure, others) else _apply
-    closed, results = jax.make_jaxpr(
-        functools.partial(apply, method, structure, others), return_shape=True
-    )(*types_for_tracing((arrays, *arguments)))
-    jaxpr = without_constants(closed)
-    code = Code(contents(jaxpr), jax.tree.structure(results), jaxpr)
-    return Program([*closed.consts, *arrays.values()], code)
+    others = [None if i in arrays else leaf for i, leaf in enumerate(leaves)]
+    key = pure_key(others) if is_pure_tree(structure) else None
+    shell = _Shell(key, structure, others)
+    # JAX caches a trace by its function, so a new function gets a new one.
+    function = _apply if key else functools.partial(_apply)
+    traced = jax.jit(function, static_argnums=(0, 1)).trace(
+        method, shell, *types_for_tracing((arrays, *arguments))
+    )
+    if (closed := traced.jaxpr) not in _codes:
+        jaxpr = without_constants(closed)
+        _codes[closed] = Code(contents(jaxpr), jax.tree.structure(traced.out_info), jaxpr)
+    return Program([*closed.consts, *arrays.values()], _codes[closed])
 
 
-def _apply(method: Any, structure: Any, others: Any, arrays: Any, *arguments: Any) -> Any:
-    leaves = (arrays[i] if other is None else other[1] for i, other in enumerate(others))
-    return method(structure.unflatten(leaves), *arguments)
+@dataclasses.dataclass(frozen=True)
+class _Shell:
+    """A tree without its arrays."""
+
+    key: Hashable
+    structure: Any
+    others: list[Any] = dataclasses.field(compare=False)
 
 
-_apply_cached = jax.jit(_apply, static_argnums=(0, 1, 2))
-
-
-def _hides_nothing(structure: Any, others: tuple[Any, ...]) -> bool:
-    """Whether a tree is plain values in this library's own classes, and so is its own cache key."""
-    if not all(other is None or other[0] in (bool, int, float, str) for other in others):
-        return False
-    node = structure.node_data()
-    is_own = node is None or node[0].__module__.partition(".")[0] in ("omdjax", "builtins")
-    return is_own and all(_hides_nothing(child, ()) for child in structure.children())
+def _apply(method: Any, shell: _Shell, arrays: dict[int, Any], *arguments: Any) -> Any:
+    leaves = (arrays.get(i, other) for i, other in enumerate(shell.others))
+    return method(shell.structure.unflatten(leaves), *arguments)
 
 
 @jax.jit

@@ -121,10 +121,10 @@ class Geometry:
         return jnp.where(jnp.isfinite(change), change, 0.0)
 
     def refreshed(
-        self, x: jax.Array, kept: jax.Array, offset: jax.Array, rounding: float
+        self, x: jax.Array, fresh: jax.Array, kept: jax.Array, offset: jax.Array, rounding: float
     ) -> jax.Array:
-        """The dual of `x`, but `kept` wherever that knows what the `rounding` of `x` has hidden."""
-        return self.to_dual(x, offset)
+        """The `fresh` dual of `x`, but `kept` where that knows what `rounding` has hidden."""
+        return fresh
 
     def dual_of_answer(self, theta: jax.Array, offset: jax.Array, point: jax.Array) -> jax.Array:
         """The dual of `point`, the answer for `theta`, keeping what underflow hid if possible."""

@@ -63,6 +63,14 @@ class Coupled(Geometry):
             return grad
         return hermitian(grad.reshape(*grad.shape[:-1], self.order, self.order)).reshape(grad.shape)
 
+    def center(
+        self, grad: jax.Array, dual: jax.Array, rate: jax.Array, past: jax.Array | float = 0.0
+    ) -> jax.Array:
+        if not self.order or self.domain.mass is None:
+            return super().center(grad, dual, rate, past)
+        identity = lift(jnp.eye(self.order).ravel(), grad)
+        return grad - identity * reductions.least((past + grad)[..., :: self.order + 1])
+
     def value(self, x: jax.Array) -> jax.Array:
         near, far = self._nudge(x), self._nudge(x, 16)
         return limit_value(
@@ -95,10 +103,10 @@ class Coupled(Geometry):
         return ~(floats.norm(params - point) <= tolerance * floats.norm(point))
 
     def refreshed(
-        self, x: jax.Array, kept: jax.Array, offset: jax.Array, rounding: float
+        self, x: jax.Array, fresh: jax.Array, kept: jax.Array, offset: jax.Array, rounding: float
     ) -> jax.Array:
         is_held = x - self._edges(x)[0] <= rounding * reductions.largest(jnp.abs(x))
-        return jnp.where(is_held & self.traits.is_barrier, kept, self.to_dual(x, offset))
+        return jnp.where(is_held & self.traits.is_barrier, kept, fresh)
 
     def limits(self, dual: jax.Array, like: jax.Array) -> Bounds:
         if self.order:

@@ -13,7 +13,7 @@ from omdjax.potentials.potential import Potential, each_point
 from omdjax.records import pytree
 from omdjax.solvers import floats
 from omdjax.solvers.box import Problem, Solution
-from omdjax.solvers.curves import Bounds, Curve, fill
+from omdjax.solvers.curves import Bounds, Curve, fill, lifted
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.families import Family, SignedPower
 from omdjax.solvers.floats import clamp, just_inside, lift
@@ -54,7 +54,7 @@ class Coordinatewise(Geometry):
         return jnp.where(held, 0.0, own), jnp.ones_like(x[..., :1])
 
     def limits(self, dual: jax.Array, like: jax.Array) -> Bounds:
-        limits = list(self.domain.bounds())
+        limits = list(lifted(self.domain.bounds(), dual))
         for side, (edge, inwards) in enumerate(
             zip(self.curve.edges(dual), (1.0, -1.0), strict=True)
         ):
@@ -118,9 +118,11 @@ class Separable(Coordinatewise):
         return ~(jnp.abs(params - point) <= tolerance * jnp.abs(point))
 
     def refreshed(
-        self, x: jax.Array, kept: jax.Array, offset: jax.Array, rounding: float
+        self, x: jax.Array, fresh: jax.Array, kept: jax.Array, offset: jax.Array, rounding: float
     ) -> jax.Array:
-        fresh, fixed, here = self.to_dual(x, offset), *lax.stop_gradient((self, x))
+        fixed, here, offset = lax.stop_gradient((self, x, offset))
+        if all(edge is None for edge in fixed.curve.edges(x)):
+            return fresh
         reach = rounding * reductions.largest(jnp.abs(here)) + 2 * floats.tiny(x)
         edges = fixed.curve.edges(x)
         low, high = (fixed.to_dual(clamp(here + by, *edges), offset) for by in (-reach, reach))

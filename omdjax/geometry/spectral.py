@@ -71,12 +71,15 @@ class Spectral(OnSpectrum):
         return self.hessian_product(x / 2 + y / 2, dual, y - x)
 
     def refreshed(
-        self, x: jax.Array, kept: jax.Array, offset: jax.Array, rounding: float
+        self, x: jax.Array, fresh: jax.Array, kept: jax.Array, offset: jax.Array, rounding: float
     ) -> jax.Array:
-        fresh = self.to_dual(x, offset)
         if self.vector.curve.edges(diagonal(x))[0] is None:
             return fresh
-        values, vectors = self._eigh(x)
+        # Without the lift that `inside` gave the point, which would add up over the steps.
+        fixed, x, offset = lax.stop_gradient((self, x, offset))
+        values, vectors = fixed._eigh(2 * x - fixed.inside(x))
+        unlifted = compose(vectors, fixed.vector.to_dual(values, offset[..., 0]), vectors)
+        fresh = with_derivative_of(fresh, unlifted)
         is_seen = values > max(eps(x) ** 0.5, rounding) * reductions.largest(values)
         onto_seen = compose(vectors, is_seen.astype(values.dtype), vectors)
         return kept + _rotate(onto_seen, fresh - kept)

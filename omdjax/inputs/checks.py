@@ -24,7 +24,7 @@ def checked(name: str, value: Any, is_valid: Callable[[Any], Any], wanted: str) 
     if not is_concrete(array):
         array = array if jnp.issubdtype(array.dtype, jnp.floating) else array.astype(float)
         return jnp.where(is_valid(array), array, jnp.nan)
-    array = np.asarray(array, np.float64)
+    array = np.array(array, np.float64)
     if not np.all(is_valid(array)):
         raise ValueError(f"{name} must be {wanted}, but is {array}.")
     return array

@@ -113,7 +113,8 @@ class Method(Record):
     def adapted(self, geometry: Geometry, state: LeafState, change: Change) -> LeafState:
         # The state that has the same point under a changed potential.
         fresh = change.fresh
-        dual = geometry.refreshed(fresh.point, state.dual, state.offset, change.rounding)
+        dual = geometry.shift(fresh.dual, fresh.offset - state.offset)
+        dual = geometry.refreshed(fresh.point, dual, state.dual, state.offset, change.rounding)
         anew = LeafState(dual=fresh.dual, offset=fresh.offset)
         return anew.where(change.is_large, state.replace(dual=dual))
 

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from omdjax.domains import Solution
 from omdjax.geometry import moves
 from omdjax.geometry.base import Geometry
-from omdjax.geometry.maps import origin_offset
 from omdjax.methods.base import Aim, Change, Method
 from omdjax.methods.state import LeafState
 from omdjax.records import static
@@ -70,9 +69,9 @@ class Leader(Method):
     def adapted(self, geometry: Geometry, state: LeafState, change: Change) -> LeafState:
         if "origin" not in state:
             return _begun(change.fresh).where(change.is_large, state)
-        offset = origin_offset(geometry, state.origin)
-        dual = geometry.refreshed(state.origin, state.dual, offset, change.rounding)
-        dual = jnp.where(change.is_large, geometry.dual(state.origin), dual)
+        fresh, offset = geometry.dual(state.origin), change.fresh.offset
+        dual = geometry.refreshed(state.origin, fresh, state.dual, offset, change.rounding)
+        dual = jnp.where(change.is_large, fresh, dual)
         is_blocked = jnp.abs(state.dual) >= floats.huge(dual)
         return state.replace(dual=jnp.where(is_blocked, state.dual, dual), offset=offset)
 

@@ -24,7 +24,7 @@ class Stabilized(Option):
 
     @property
     def shaped_fields(self) -> tuple[str, ...] | None:
-        return self._with_field("origin", self.rate is None)
+        return self._with_field("origin", self.rate is None or not self.rate.may_be_per_coordinate)
 
     def start(self, geometry: Geometry, state: LeafState) -> LeafState:
         state = self.inner.start(geometry, state)

@@ -92,7 +92,7 @@ def _after_edits(
     fixed, before, old, new = lax.stop_gradient((geometry, state, state.point, fresh.point))
     edited = fixed.edited(new, old, rounding)
     gradient = fixed.shift(lax.stop_gradient(method).last_theta(fixed, before), before.offset)
-    change = fixed.dual_change(old, jnp.where(edited, old, new), gradient)
+    change = jnp.where(edited, 0.0, fixed.dual_change(old, new, gradient))
     state = method.nudged(state, change)
     return method.restarted(geometry, state, fresh, edited, method.last_theta(geometry, state))
 

@@ -12,7 +12,7 @@ from jax import lax
 from omdjax.potentials.formula import Formula
 from omdjax.records import pytree, static
 from omdjax.solvers import floats
-from omdjax.solvers.curves import Bounds, Curve, fill
+from omdjax.solvers.curves import Bounds, Curve, fill, lifted
 from omdjax.solvers.floats import eps, lift
 from omdjax.solvers.roots import Probe, find_root
 
@@ -63,8 +63,7 @@ class FormulaCurve(Curve):
         return dataclasses.replace(self, jump=jnp.where((lower < 0) & (upper > 0), jump, jnp.nan))
 
     def edges(self, like: jax.Array) -> Bounds:
-        lower, upper = (None if e is None else lift(e, like) for e in (self.lower, self.upper))
-        return lower, upper
+        return lifted((self.lower, self.upper), like)
 
 
 def fixed_edge(edge: float, dtype: jnp.dtype) -> jax.Array | None:

@@ -40,10 +40,12 @@ def find_kink(trace: Trace, captured: Sequence[Any], is_positive: bool) -> str |
     if not primitives(trace.jaxpr) & _BRANCHES.keys():
         return None
     size, rng = trace.point.size, np.random.default_rng(0)
+    # Across the simplex, across the unit box, outwards, and on two scales past the origin.
     segments = [rng.dirichlet(np.ones(size), 2), rng.uniform(0.01, 1, (2, size))]
-    for scale in (1.0, 10.0):
-        ends = scale * rng.normal(size=(2, size))
-        segments += [np.abs(ends) if is_positive else np.stack([ends[0], ends[1] - 2 * ends[0]])]
+    segments += [rng.uniform(0.1, 1, (2, size)) * [[0.1 / size], [10]]]
+    for scale in () if is_positive else (1.0, 30.0):
+        far, aside = scale * rng.normal(size=(2, size))
+        segments += [np.stack([far, aside / 4 - far])]
     with eagerly():
         jumps = _jumps(trace, captured, np.asarray(segments, trace.point.dtype))
         return next((name for (_, name), found in jumps.items() if found), None)

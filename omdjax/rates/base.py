@@ -22,6 +22,7 @@ class Rate(Record):
     """
 
     fits_mirror_state: ClassVar[bool] = False  # Each array that it adds is a field there.
+    may_be_per_coordinate: ClassVar[bool] = False
 
     def start(self, geometry: Geometry, state: LeafState) -> LeafState:
         """The first state, with this rate's own arrays added by `state.replace`."""
@@ -57,7 +58,8 @@ class Rate(Record):
         return self
 
     def is_per_coordinate(self, geometry: Geometry) -> bool:
-        return False
+        is_separable = geometry.is_by_coordinate and geometry.domain.is_product
+        return self.may_be_per_coordinate and is_separable
 
 
 class Given(Rate):

@@ -27,5 +27,4 @@ class ScaleFree(Tallied):
 
 
 class AdaGrad(ScaleFree):
-    def is_per_coordinate(self, geometry: Geometry) -> bool:
-        return geometry.is_by_coordinate and geometry.domain.is_product
+    may_be_per_coordinate = True

@@ -34,7 +34,8 @@ class Game:
         return None
 
     def is_over(self, record: Any) -> Any:
-        return jnp.bool(False)
+        """Whether to stop at this record."""
+        raise NotImplementedError
 
 
 @pytree
@@ -43,7 +44,7 @@ class StagedGame:
 
     play_round: Program
     record: Program
-    is_over: Program
+    is_over: Program | None
     rounds_per_test: int | None = static()
     is_differentiable: bool = static()
 
@@ -51,7 +52,7 @@ class StagedGame:
     def of(cls, game: Game, state: Any) -> "StagedGame":
         kind = type(game)
         record = stage(kind.record, game, state, jax.ShapeDtypeStruct((), jnp.int32))
-        is_over = stage(kind.is_over, game, record.results)
+        is_over = stage(kind.is_over, game, record.results) if game.rounds_per_test else None
         play_round = stage(kind.play_round, game, state)
         return cls(play_round, record, is_over, game.rounds_per_test, game.is_differentiable)
 
@@ -101,7 +102,7 @@ def first_position(game: StagedGame, state: Any, *, stops: int, mesh: Mesh | Non
     return _on_each_device(begin, mesh)(state)
 
 
-@functools.partial(jax.jit, static_argnames="mesh", donate_argnames="position")
+@functools.partial(jax.jit, static_argnames="mesh")
 def play_until(
     game: StagedGame, stops: jax.Array, limit: jax.Array, position: Position, *, mesh: Mesh | None
 ) -> Position:
@@ -117,7 +118,8 @@ def play_until(
             record = game.record(state, played)
             records = jax.tree.map(lambda kept, new: kept.at[taken].set(new), records, record)
             taken += jnp.int32(played == stops[taken])
-            return Position(state, records, played, taken, game.is_over(record))
+            is_over = jnp.bool(False) if game.is_over is None else game.is_over(record)
+            return Position(state, records, played, taken, is_over)
 
         return lax.while_loop(lambda at: (at.played < limit) & ~at.is_over, stretch, position)
 

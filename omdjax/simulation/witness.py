@@ -33,7 +33,8 @@ def question(match: Match, first: Any, state: State) -> Witness:
     key, learner = jax.random.key(0, impl="threefry2x32"), match.learner
     losses = jax.tree.map(_pattern, match.scored.losses(key, jnp.int32(0), run.memory))
 
-    def ask_learner(before: Any) -> jax.Array:
+    def ask_learner(is_first: jax.Array) -> jax.Array:
+        before = jax.tree.map(lambda *both: jnp.where(is_first, *both), first, run.learner)
         action, ready = learner.act(before, key)
         after = learner.update(ready, action, learner.sees(losses, action))
         memory = match.environment.remember(run.memory, action)
@@ -43,8 +44,7 @@ def question(match: Match, first: Any, state: State) -> Witness:
         drawn = match.scored.losses(jax.random.fold_in(key, round), round, run.memory)
         return jnp.stack([_mark(drawn), _mark(match.scored.means(round, run.memory))])
 
-    both = jax.tree.map(lambda *leaves: jnp.stack(leaves), first, run.learner)
-    steps = jax.lax.map(ask_learner, both).reshape(-1, 2)
+    steps = jax.lax.map(ask_learner, jnp.array([True, False])).reshape(-1, 2)
     best = _mark(learner.least_cost(dense(losses)))
     stride, index = (state.round - 1) // _ROUNDS_ASKED, jnp.arange(_ROUNDS_ASKED, dtype=jnp.int32)
     rounds = jnp.maximum(state.round - 1 - index * jnp.maximum(stride, 1), 0)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from omdjax.solvers import floats
-from omdjax.solvers.curves import Bounds, Curve, fill
+from omdjax.solvers.curves import Bounds, Curve, fill, lifted
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.floats import clamp
 from omdjax.solvers.implicit import implicit, with_derivative_of
@@ -38,6 +38,7 @@ class Problem(NamedTuple):
 
     def within(self, bounds: Bounds) -> "Problem":
         """The problem between `bounds` too, cut down to the support."""
+        bounds = lifted(bounds, self.theta)
         lower = self.lower if bounds[0] is None else clamp(bounds[0], self.lower, None)
         upper = self.upper if bounds[1] is None else clamp(bounds[1], None, self.upper)
         (first, last), (left, right) = self.curve.edges(self.theta), self.curve.walls(self.theta)

@@ -11,7 +11,7 @@ from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.floats import eps
 from omdjax.solvers.implicit import implicit_root
 from omdjax.solvers.krylov import Tangents, conjugate_gradients, dot
-from omdjax.solvers.regions import Map, Region
+from omdjax.solvers.regions import Map, Region, is_sizeable
 
 _MOST_STEPS = 400
 _MOST_TRIALS = 40
@@ -64,8 +64,9 @@ def _is_balanced(
     pull = jnp.where(region.is_free(x), model.tangents.reduce(theta - model.gradient), 0.0)
     residual = jnp.abs(pull)
     size = jnp.abs(theta) + jnp.abs(model.gradient)
-    stiffness = jnp.nanmax(jnp.abs(model.hessian(_wiggle(region, x))))
-    roughly = ~(jnp.max(residual) > 0.02 * jnp.max(size) + 256 * eps(x) * stiffness)
+    stiffness = jnp.abs(model.hessian(_wiggle(region, x)))
+    stiffness = jnp.fmax(stiffness, jnp.nanmax(jnp.where(is_sizeable(x), stiffness, 0.0)))
+    roughly = ~jnp.any(residual > 0.02 * jnp.max(size) + 256 * eps(x) * stiffness)
     if model.metric.ndim != 1:
         return roughly, jnp.all(residual <= 4 * eps(x) * size)
     # Beside a cusp at zero, steps are tiny at first, however far a coordinate has to go.

@@ -196,6 +196,12 @@ def _dual_jvp(primals: Any, tangents: Any) -> Any:
     return value, jax.jvp(smooth, primals, tangents)[1]
 
 
+def lifted(bounds: tuple[Any, Any], like: jax.Array) -> Bounds:
+    """`bounds` with the dtype and rank of `like`."""
+    lower, upper = (None if end is None else lift(end, like) for end in bounds)
+    return lower, upper
+
+
 def fill(bounds: Bounds, like: jax.Array) -> tuple[jax.Array, jax.Array]:
     """`bounds` with infinities in place of None."""
     lower, upper = bounds

@@ -56,6 +56,11 @@ def least_weight(x: Any) -> float:
     return tiny(x) ** 0.4
 
 
+def is_sizeable(x: jax.Array) -> jax.Array:
+    """The coordinates that are not lost beside the largest. At the others a cusp may lie."""
+    return jnp.abs(x) >= eps(x) * jnp.max(jnp.abs(x))
+
+
 class Bounded(NamedTuple):
     """A vector domain.
 
@@ -101,7 +106,11 @@ class Bounded(NamedTuple):
         probes = noise + np.copysign(0.75, noise) + jnp.zeros_like(x)[None]
         rows = jnp.mean(jnp.abs(jax.vmap(hessian)(probes)), axis=0)
         usable = jnp.isfinite(rows) & (rows > 0)
-        typical = jnp.exp(jnp.mean(jnp.log(jnp.where(usable, rows, 1.0))))
+        logs, counted = (
+            jnp.log(jnp.where(usable, rows, 1.0)),
+            is_sizeable(x) | ~jnp.isinf(self.edge),
+        )
+        typical = jnp.exp(jnp.mean(logs, where=counted))
         floor = jnp.where(jnp.isinf(self.edge), 1e-3 * typical, 0.0)
         return 1 / jnp.where(usable, jnp.maximum(rows, floor), typical)
 

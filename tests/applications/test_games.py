@@ -58,6 +58,7 @@ def game_value(payoff):
     return -program.fun
 
 
+@pytest.mark.slow
 def test_kuhn_poker_in_float32():
     payoff = kuhn_poker()
     solution = games.solve(payoff, rounds=100_000)
@@ -90,6 +91,7 @@ def test_degenerate_games(payoff):
     assert exact_gap(payoff, solution.row, solution.column) < 5e-3
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize(("rounds", "records"), [(1, 100), (23, 5)])
 def test_matches_plain_simultaneous_play(rounds, records, x64):
     payoff = PAYOFF.astype(np.float64)
@@ -109,6 +111,7 @@ def test_matches_plain_simultaneous_play(rounds, records, x64):
     np.testing.assert_allclose(solution.gaps, expected, rtol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "optimizer",
     [
@@ -123,6 +126,7 @@ def test_other_optimizers_find_the_value(optimizer):
     assert abs(solution.value - game_value(PAYOFF)) <= solution.gap
 
 
+@pytest.mark.slow
 def test_the_gap_respects_a_capped_simplex():
     optimizer = mirror_descent(0.5, negative_entropy(), simplex(cap=0.3), optimistic=True)
     solution = games.solve(ONEILL, optimizer, rounds=5000)
@@ -144,6 +148,7 @@ def test_start():
     np.testing.assert_allclose([solution.row, solution.column], start, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_batches_over_payoffs_and_rates():
     def row(payoff, rate):
         return games.solve(payoff, hedge(rate, optimistic=True), rounds=50).row
@@ -153,6 +158,7 @@ def test_batches_over_payoffs_and_rates():
     np.testing.assert_allclose(batched[1], row(payoffs[1], 0.4), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_gradient_matches_finite_differences(x64):
     def outcome(payoff):
         solution = games.solve(payoff, rounds=103, records=10)
@@ -164,6 +170,7 @@ def test_the_gradient_matches_finite_differences(x64):
     assert np.vdot(jax.grad(outcome)(payoff), direction) == pytest.approx(float(expected), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_the_gradient_of_the_value_is_the_equilibrium():
     gradient = jax.grad(lambda payoff: games.solve(payoff, rounds=5000).value)
     equilibrium = [0.4, 0.2, 0.2, 0.2]
@@ -171,6 +178,7 @@ def test_the_gradient_of_the_value_is_the_equilibrium():
     np.testing.assert_allclose(gradient(jnp.array(ONEILL, float)), expected, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_rounds():
     def memory(rounds):
         compiled = (
@@ -215,6 +223,7 @@ def test_a_failed_step_raises():
         games.solve(100 * PAYOFF, multiplicative_weights(0.5), rounds=10)
 
 
+@pytest.mark.slow
 def test_a_failed_step_under_a_trace_spoils_only_its_own_game():
     def gap(payoff):
         return games.solve(payoff, multiplicative_weights(0.5), rounds=10).gap
@@ -222,6 +231,7 @@ def test_a_failed_step_under_a_trace_spoils_only_its_own_game():
     assert np.isnan(jax.vmap(gap)(jnp.stack([PAYOFF, 100 * PAYOFF]))).tolist() == [False, True]
 
 
+@pytest.mark.slow
 def test_players_that_share_a_step_play_as_they_would_apart():
     def optimizer():
         magnet_point = jnp.array([0.1, 0.2, 0.3, 0.4])

@@ -63,6 +63,7 @@ def test_exponentiated_gradient():
     np.testing.assert_allclose(result.log_wealth, log_wealth(held, relatives), atol=2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("beta", "delta", "volatility"), [(1.0, 0.125, 0.02), (0.25, 1.0, 0.2)])
 def test_online_newton_step(beta, delta, volatility):
     relatives = market(3000, 12, volatility)
@@ -73,6 +74,7 @@ def test_online_newton_step(beta, delta, volatility):
     assert result.log_wealth[-1] == pytest.approx(log_wealth(held, relatives)[-1], abs=5e-5)
 
 
+@pytest.mark.slow
 def test_online_newton_step_in_float64(x64):
     relatives = market(100, 5, 0.3)
     result = backtest(online_newton_step(), relatives)
@@ -80,6 +82,7 @@ def test_online_newton_step_in_float64(x64):
     np.testing.assert_allclose(result.portfolios, expected, atol=1e-10)
 
 
+@pytest.mark.slow
 def test_online_newton_step_on_a_tree_where_one_portfolio_fails():
     relatives = market(2, 3, 0.3)
     gradient = jnp.asarray(-relatives[0] / relatives[0].mean())
@@ -107,6 +110,7 @@ def test_online_newton_step_refuses_bad_input():
         optimizer.update(jnp.ones(3), optimizer.init(params), params)
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize(
     "relatives",
     [
@@ -123,6 +127,7 @@ def test_best_rebalanced(relatives):
     assert_optimal(best_rebalanced(relatives), relatives, 2e-4)
 
 
+@pytest.mark.slow
 def test_in_a_horse_race_the_best_portfolio_is_the_frequency_of_wins():
     wins = np.eye(6)[[0] * 196 + [1, 1, 2, 3]]
     best = best_rebalanced(wins)
@@ -137,11 +142,13 @@ def test_a_backtest_that_fails_raises():
         backtest(optax.sgd(10.0), [[2.0, 1.0], [1.0, 1.0], [1.0, 1.0]])
 
 
+@pytest.mark.slow
 def test_best_rebalanced_in_float64(x64):
     relatives = market(200, 5, 0.5)
     assert_optimal(best_rebalanced(relatives), relatives, 1e-9)
 
 
+@pytest.mark.slow
 def test_derivatives(x64):
     relatives = market(30, 3, 0.3)
     direction = np.random.default_rng(1).normal(size=relatives.shape)

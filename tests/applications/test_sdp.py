@@ -39,6 +39,7 @@ def assert_refuted(result, constraints, margin):
     assert np.linalg.eigvalsh(np.tensordot(weights, constraints, 1))[-1] < margin
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize("is_complex", [False, True])
 @pytest.mark.parametrize("margin", [0.05, 0.002])
 def test_decides_both_ways_within_the_bound_on_rounds(margin, is_complex):
@@ -60,6 +61,7 @@ def test_any_scale(scale):
     assert_feasible(sdp_feasibility(constraints, 0.02 * scale), constraints)
 
 
+@pytest.mark.slow
 def test_float64_resolves_what_float32_refuses(x64):
     constraints = planted(0.02)
     with pytest.raises(ValueError, match="cannot resolve"):
@@ -79,6 +81,7 @@ def test_zero_constraints_are_met():
     assert sdp_feasibility(np.zeros((1, 2, 2)), 0.1).feasible
 
 
+@pytest.mark.slow
 def test_batches():
     batch = jnp.stack([planted(0.05), planted(-0.05)])
     result = jax.vmap(lambda constraints: sdp_feasibility(constraints, 0.02))(batch)
@@ -86,6 +89,7 @@ def test_batches():
     assert result.refuted.tolist() == [False, True]
 
 
+@pytest.mark.slow
 def test_running_out_of_rounds_is_never_an_answer():
     constraints = planted(1e-3)
     with pytest.raises(RuntimeError, match="max_rounds"):

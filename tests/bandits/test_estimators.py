@@ -11,6 +11,8 @@ from scipy.stats import ortho_group
 import omdjax as omd
 from omdjax import bandits
 
+pytestmark = pytest.mark.slow
+
 pytestmark = pytest.mark.usefixtures("x64")
 
 LOSSES = np.array([0.9, 0.2, 0.0, 0.55])
@@ -80,7 +82,7 @@ def test_corral_is_unbiased_for_each_base():
     np.testing.assert_allclose(mean, LOSSES[:2], atol=1e-12)
 
 
-@pytest.mark.parametrize("p", [1.1, pytest.param(2.0, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("p", [1.1, 2.0])
 def test_lp_ball_is_unbiased_and_plays_its_point_on_average(p):
     learner, losses = bandits.lp_ball(p, 0.02), np.array([0.3, -0.5, 0.1])
     state = played(learner, omd.environments.linear([0.7, -0.3, 0.0], p=p))

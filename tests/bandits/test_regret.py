@@ -8,8 +8,10 @@ from numpy import log, sqrt
 import omdjax as omd
 from omdjax import bandits, environments
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
-HORIZONS = [(10**3, 10**4), pytest.param((10**3, 10**4, 10**5), marks=pytest.mark.slow)]
+HORIZONS = 10**3, 10**4, 10**5
 
 
 def mean_regret(learner, environment, rounds, runs=8):
@@ -28,18 +30,17 @@ REFERENCE = {
 }
 
 
-@pytest.mark.parametrize("count", [1, pytest.param(2, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("losses", "reduced_variance"), REFERENCE)
-def test_tsallis_inf_matches_the_reference(losses, reduced_variance, count):
+def test_tsallis_inf_matches_the_reference(losses, reduced_variance):
     environment = {
         "stochastic": environments.bernoulli([7 / 16] + [9 / 16] * 7),
         "constrained": environments.stochastically_constrained(8, 1 / 8),
     }[losses]
-    learner, rounds = bandits.tsallis_inf(reduced_variance=reduced_variance), [10**4, 10**5][:count]
+    learner, rounds = bandits.tsallis_inf(reduced_variance=reduced_variance), [10**4, 10**5]
     result = omd.simulate(
         learner, environment, rounds=rounds[-1], runs=256, records=rounds, key=KEY
     )
-    expected, errors = np.transpose(REFERENCE[losses, reduced_variance][:count])
+    expected, errors = np.transpose(REFERENCE[losses, reduced_variance])
     combined = np.hypot(errors, np.std(np.asarray(result.regret), axis=0, ddof=1) / 16)
     assert np.all(np.abs(np.asarray(result.regret).mean(axis=0) - expected) <= 4 * combined)
 
@@ -51,6 +52,7 @@ NOISY = environments.bernoulli(MEANS)
 SHIFTING = environments.stochastically_constrained(K, 0.85, best_arm=2)
 CONSTANT = environments.sequence(np.tile(MEANS, (T, 1)))
 SPARSE = environments.sparse([0.0, -0.05, -0.9, 0.0], 1)
+IDLE_REGRET = T * GAPS.sum() / K  # of a learner that never moves
 BARRIER_RATE = sqrt(K * log(T) / T)
 CORRAL_RATE = sqrt(2 / T)
 
@@ -97,28 +99,27 @@ BOUNDS = {
 }
 
 
-# A name with a comma is a variant of another learner in the table.
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=pytest.mark.slow if "," in name else ()) for name in BOUNDS]
-)
+@pytest.mark.parametrize("name", BOUNDS)
 def test_a_bandit_on_arms_meets_its_bound(name):
     learner, environment, bound = BOUNDS[name]
-    assert bound < 0.6 * T  # which a learner that never moves exceeds
-    assert 0 < mean_regret(learner, environment, T) <= bound
+    result = omd.simulate(learner, environment, rounds=T, runs=8, key=KEY, records=[T // 4])
+    result.check()
+    early, last = np.mean(result.regret, axis=0)
+    assert 0 < last <= bound < IDLE_REGRET / 3
+    assert last < 3 * early  # A linear regret grows fourfold, and a square root twofold.
 
 
-def assert_learns(make, environment, bound, idle_regret, horizons):
+def assert_learns(make, environment, bound, idle_regret):
     """`idle_regret` is what a learner that never moves loses in each round."""
-    regrets = np.array([mean_regret(make(T), environment, T) for T in horizons])
-    assert np.all(regrets <= [bound(T) for T in horizons])
-    per_round = regrets / horizons
+    regrets = np.array([mean_regret(make(T), environment, T) for T in HORIZONS])
+    assert np.all(regrets <= [bound(T) for T in HORIZONS])
+    per_round = regrets / HORIZONS
     assert np.all(per_round[1:] < 0.7 * per_round[:-1])
     assert 0 < per_round[-1] < idle_regret / 2
 
 
-@pytest.mark.parametrize("horizons", HORIZONS)
 @pytest.mark.parametrize("sampling", ["dense", "sparse"])
-def test_bandit_pca(sampling, horizons):
+def test_bandit_pca(sampling):
     d = 4
 
     def bound(T):
@@ -129,32 +130,26 @@ def test_bandit_pca(sampling, horizons):
         return d * log(T) / rate + 2 * rate * d * T + 2 + 8 * rate * d * T
 
     environment = environments.spiked([1.0, -2.0, 0.5, 1.0], 0.8)
-    assert_learns(
-        lambda T: bandits.pca(horizon=T, sampling=sampling), environment, bound, 0.6, horizons
-    )
+    assert_learns(lambda T: bandits.pca(horizon=T, sampling=sampling), environment, bound, 0.6)
 
 
-@pytest.mark.parametrize("horizons", HORIZONS)
-@pytest.mark.parametrize("p", [1.5, pytest.param(1.2, marks=pytest.mark.slow)])
-def test_lp_ball(p, horizons):
+@pytest.mark.parametrize("p", [1.5, 1.2])
+def test_lp_ball(p):
     means = np.array([0.6, -0.3, 0.0, 0.2])
     assert_learns(
         lambda T: bandits.lp_ball(p, horizon=T),
         environments.linear(means, p=p),
         lambda T: 2 * sqrt(4 * T * log(T)),  # the paper's constant is 64 or more
         np.linalg.norm(means, p / (p - 1)),
-        horizons,
     )
 
 
-@pytest.mark.parametrize("horizons", HORIZONS)
-def test_online_pca(horizons):
+def test_online_pca():
     assert_learns(
         lambda T: omd.online_pca(4, 2, horizon=T),
         environments.spiked([[1.0, 1, 0, 0], [0, 0, 1, -1]], [0.5, 0.3]),
         lambda T: 2 * sqrt(T * 2 * log(2)),
         0.4,
-        horizons,
     )
 
 

@@ -120,6 +120,7 @@ def test_corral():
     assert 0.9 < rates.max() <= 5 * 0.9
 
 
+@pytest.mark.slow
 def test_the_reservoir_is_a_uniform_sample_of_the_past():
     clock = omd.environments.custom(lambda key, t: jnp.array([1.0, -1.0]) * t.astype(float) / 500)
     learner = bandits.small_variation(horizon=500)
@@ -148,6 +149,7 @@ def test_pca_against_full_decompositions(sampling):
         np.testing.assert_allclose(learner.density(state), np.linalg.inv(inverse), atol=2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("size", "rounds"),
     [(4, 30_000), *(pytest.param(size, 10**6, marks=pytest.mark.slow) for size in (4, 32))],

@@ -9,6 +9,8 @@ from omdjax.optimizers import ftrl, mirror_descent
 from omdjax.regularizers import euclidean
 from tests.bounds.online import play
 
+pytestmark = pytest.mark.slow
+
 ROUNDS = 4000
 
 

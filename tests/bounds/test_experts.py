@@ -1,5 +1,6 @@
 """Regret bounds for prediction with experts. Beside each, a wrong update breaks the bound."""
 
+import pytest
 import numpy as np
 import pytest
 
@@ -8,6 +9,8 @@ from omdjax.domains import simplex
 from omdjax.optimizers import ftrl, hedge, mirror_descent, multiplicative_weights
 from omdjax.regularizers import euclidean, negative_entropy, tsallis
 from tests.bounds.online import (
+
+pytestmark = pytest.mark.slow
     expert_regret,
     hard_sequences,
     one_good_expert,

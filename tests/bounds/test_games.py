@@ -11,6 +11,8 @@ from omdjax.domains import simplex
 from omdjax.optimizers import hedge, mirror_descent, mirror_prox
 from omdjax.regularizers import negative_entropy
 
+pytestmark = pytest.mark.slow
+
 # Unfair rock, paper, scissors. Learners that do not look ahead spiral away from its equilibrium.
 CYCLE = np.array([[0, -1, 0.5], [1, 0, -0.25], [-0.5, 0.25, 0]])
 PENNIES = np.array([[1, -1], [-1, 0.5]])

@@ -8,6 +8,8 @@ from omdjax.optimizers import mirror_descent
 from omdjax.regularizers import euclidean, hypentropy, singular
 from tests.bounds.online import play
 
+pytestmark = pytest.mark.slow
+
 ROUNDS = 10_000
 
 

@@ -1,8 +1,11 @@
 """Regret bounds in log wealth. Beside each, a wrong update breaks the bound."""
 
 import numpy as np
+import pytest
 
 from omdjax.portfolios import backtest, exponentiated_gradient, online_newton_step
+
+pytestmark = pytest.mark.slow
 
 DAYS = 10_000
 RATIO = 0.5  # the least ratio of two relatives on one day

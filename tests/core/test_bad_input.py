@@ -86,6 +86,7 @@ def test_a_bad_start_under_jit_is_reported():
             omd.check(state)
 
 
+@pytest.mark.slow
 def test_traced_values_out_of_range_give_nan():
     def step(beta, cap):
         return omd.mirror_step(X, X, 0.1, omd.hypentropy(beta), omd.simplex(cap=cap))

@@ -10,10 +10,20 @@ from numpy.testing import assert_allclose
 import omdjax as omd
 from tests.core import reference
 from tests.core.table import ROWS
+from tests.tiers import tiers
+
+ONE_OF_EACH_GEOMETRY = {
+    "negative_entropy",
+    "soft_exploration",
+    "p_norm",
+    "von_neumann",
+    "singular",
+    "coupled",
+}
 
 
-def over(rows):
-    return pytest.mark.parametrize("row", rows, ids=lambda row: row.name)
+def over(rows, quick=ONE_OF_EACH_GEOMETRY):
+    return pytest.mark.parametrize("row", tiers(rows, quick, lambda row: row.name))
 
 
 def natural_domain(row):
@@ -68,7 +78,7 @@ def test_steps_on_a_domain_in_each_precision(row):
         assert_allclose(step(x.astype(float), grad.astype(float)), expected, 1e-10, 1e-12)
 
 
-@over([row for row in ROWS if row.is_builtin and row.support])
+@over([row for row in ROWS if row.is_builtin and row.support], quick={"tsallis"})
 def test_routes_agree(row):
     """A traced hyperparameter leaves only `jax.grad` to go by."""
     domain, _ = natural_domain(row)
@@ -100,7 +110,7 @@ def test_a_failed_point_spoils_no_other_in_bfloat16(row):
         omd.check(after)
 
 
-@over(ROWS)
+@over(ROWS, quick={"negative_entropy"})
 def test_derivatives_match_differences(row, x64):
     """One path moves the rate, the gradients, the start and the hyperparameter together."""
     x, toward, grads = (np.asarray(a, float) for a in (row.start(0), row.start(1), row.grads(2)))

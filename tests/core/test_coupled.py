@@ -24,6 +24,7 @@ def smoothed_gradient(x):
     return np.log(x) + 1 - 10 * np.diff(np.diff(x), prepend=0, append=0)
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize(
     "domain", [omd.simplex(), omd.simplex(1, 0.01, 0.1), omd.box(-0.2, 0.3), omd.l2_ball(0.7)]
 )
@@ -37,6 +38,7 @@ def test_a_quadratic_step_is_optimal(domain):
     assert np.all(gaps < 2e-5 * (abs(thetas).max(-1) + abs(points @ MATRIX).max(-1)))
 
 
+@pytest.mark.slow
 def test_a_quadratic_step_on_equations_solves_the_linear_system():
     rows, theta = np.random.default_rng(1).normal(size=(3, N)), np.cos(np.arange(N))
     rows = np.concatenate([rows, rows[:1] + rows[1:2]])
@@ -46,6 +48,7 @@ def test_a_quadratic_step_on_equations_solves_the_linear_system():
     assert_allclose(point, expected, atol=1e-4 * abs(expected).max())
 
 
+@pytest.mark.slow
 def test_weights_of_many_sizes_and_one_that_comes_back():
     x, grad = np.full(8, 0.125, np.float32), f32([0, 3, 10, 20, 1, 0.5, 25, 2])
     optimizer = omd.mirror_descent(1.0, SMOOTHED, omd.simplex())
@@ -55,6 +58,7 @@ def test_weights_of_many_sizes_and_one_that_comes_back():
     assert_allclose(run(optimizer, x, np.stack([10 * grad, -10 * grad]))[0], x, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_potential_that_is_strictly_convex_only_on_the_domain():
     expected = np.array([0.1, 0.3, 0.6])
     point = omd.Regularizer(jax.nn.logsumexp).inverse_map(
@@ -63,6 +67,7 @@ def test_a_potential_that_is_strictly_convex_only_on_the_domain():
     assert_allclose(point, expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_stiff_potential_whose_terms_cancel():
     matrix = f32([[1031, -1030], [-1030, 1031]])
     pulls = f32(np.linspace(0.01, 2, 200))
@@ -71,6 +76,7 @@ def test_a_stiff_potential_whose_terms_cancel():
     assert_allclose(points[:, 0], 0.5 + pulls / 4122, atol=3e-7)
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_coordinates():
     n = 100_000
     chain = omd.Regularizer(lambda x: x @ x / 2 + 5 * jnp.sum(jnp.diff(x) ** 2))
@@ -79,6 +85,7 @@ def test_a_hundred_thousand_coordinates():
     assert_allclose(chain.inverse_map(theta), scipy.linalg.solveh_banded(bands, theta), atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("domain", [None, omd.spectrahedron()])
 def test_a_matrix_potential_as_written(domain):
     rng = np.random.default_rng(0)
@@ -100,6 +107,7 @@ def test_a_general_matrix_is_not_symmetrised():
     assert_allclose(regularizer.inverse_map(theta), np.linalg.solve(left.T @ left, theta), 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make", [lambda t: omd.simplex(1 + t, cap=0.5 + t), lambda t: omd.l2_ball(0.5 + t)]
 )
@@ -115,6 +123,7 @@ def test_two_derivatives_on_a_face(make, x64):
     assert_allclose(both(0.1)[1], expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_step_with_no_solution_is_reported():
     optimizer = omd.mirror_descent(
         1.0, omd.Regularizer(lambda x: jax.nn.softplus(x).sum() + jax.nn.logsumexp(x))

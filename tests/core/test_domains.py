@@ -9,9 +9,11 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 
 import omdjax as omd
+from omdjax.domains.vector import Ball
 from tests.core import reference
 from tests.core.reference import f32
 from tests.core.table import ROWS
+from tests.tiers import tiers
 
 BY_NAME = {row.name: row for row in ROWS}
 CAPS = np.array([0.1, 0.2, 0.5, 0.6, 0.3])
@@ -31,7 +33,8 @@ DOMAINS = {
 
 @pytest.mark.parametrize("domain", DOMAINS)
 @pytest.mark.parametrize(
-    "name", ["euclidean", "negative_entropy", "tsallis", "hypentropy", "weighted"]
+    "name",
+    tiers(["euclidean", "negative_entropy", "tsallis", "hypentropy", "weighted"], {"tsallis"}),
 )
 def test_steps_are_exact_at_every_scale(name, domain):
     row, (domain, solve) = BY_NAME[name], DOMAINS[domain]
@@ -42,13 +45,14 @@ def test_steps_are_exact_at_every_scale(name, domain):
         expected = solve(row.mirror_map, row.mirror_map(x) - grad, row.support)
         if abs(grad).max() < 1e9:
             assert_allclose(point, expected, rtol=1e-4, atol=2e-6)
-        elif row.support[0] < 0 or not isinstance(domain, omd.domains.L1Ball | omd.domains.L2Ball):
+        elif row.support[0] < 0 or not isinstance(domain, Ball):
             # Float64 cannot resolve this one, but its answer minimises the linear term.
             assert_allclose(grad @ point, domain.linear_minimum(grad), rtol=1e-5)
         else:
             assert np.isfinite(point).all()
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize("domain", ["simplex", "l1_ball", "l2_ball"])
 @pytest.mark.parametrize("name", ["lp_barrier", "p_norm"])
 def test_a_function_of_one_sum_on_a_domain(name, domain):
@@ -93,6 +97,7 @@ def test_entropy_on_a_transport_polytope_is_sinkhorn(scale):
     assert_allclose(point, plan, rtol=2e-4, atol=1e-7)
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize("name", ["euclidean", "log_barrier", "soft_exploration", "p_norm"])
 def test_affine_steps_are_stationary(name):
     row, matrix = BY_NAME[name], np.array([[1, 1, 1, 1, 1], [1, 2, 0, 0, -1], [2, 3, 1, 1, 0]])
@@ -104,6 +109,7 @@ def test_affine_steps_are_stationary(name):
     assert_allclose(scipy.linalg.null_space(matrix).T @ slope, 0, atol=3e-4)
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize(
     "make",
     [
@@ -137,6 +143,7 @@ def test_balls_never_share_compiled_code():
     assert jax.tree.structure(omd.l1_ball()) != jax.tree.structure(omd.l2_ball())
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize("n", [7, 300])
 def test_the_least_loss_under_a_cap_fills_the_cheapest_first(n):
     rng = np.random.default_rng(n)
@@ -148,6 +155,7 @@ def test_the_least_loss_under_a_cap_fills_the_cheapest_first(n):
     assert_allclose(least, np.sort(losses).astype(float) @ weights, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize("name", ["euclidean", "negative_entropy", "log_barrier"])
 def test_many_weights_on_their_cap(name):
     row, rng = BY_NAME[name], np.random.default_rng(0)

@@ -18,6 +18,7 @@ def step(x, grad, regularizer, domain=None):
     return omd.mirror_step(f32(x), f32(grad), 1.0, regularizer, domain)
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize("method", [omd.mirror_descent, omd.ftrl])
 def test_a_weight_that_underflows_comes_back(method):
     optimizer = method(1.0, ENTROPY, omd.simplex())
@@ -38,6 +39,7 @@ def test_hidden_history_survives_a_change_of_route():
     assert_allclose(jax.jit(back)(2.0), x, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("losses", ["uniform", "bernoulli"])
 @pytest.mark.parametrize("method", [omd.mirror_descent, omd.ftrl])
 def test_a_million_hedge_rounds_follow_float64(losses, method):
@@ -111,6 +113,7 @@ def test_a_norm_at_the_origin():
     assert_array_equal(step([0, 0], [0, 0], half_square), 0)
 
 
+@pytest.mark.slow
 def test_a_traced_norm_at_the_origin():
     solve = jax.jit(lambda p: omd.p_norm(p).inverse_map(f32([[0, 0], [0, -2]])))
     for p in (1.5, 3.0):
@@ -123,6 +126,7 @@ def test_a_high_norm_of_a_small_point():
     assert_allclose(step([0, 0], -theta, omd.p_norm(10)), expected, rtol=1e-5)
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize("traced", [False, True])
 def test_lp_barrier_at_one_is_the_limit_from_above(traced):
     def solve(p):
@@ -146,6 +150,7 @@ def test_a_step_with_no_solution_fails_alone():
         omd.check(state)
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize(
     "regularizer",
     [ENTROPY, omd.tsallis(0.5), omd.euclidean(), omd.Regularizer(lambda x: jnp.sum(x**1.5))],
@@ -159,6 +164,7 @@ def test_nan_is_seen_in_large_arrays(regularizer):
     assert_allclose(np.delete(point, 7, 0), 1e-3, rtol=1e-5)
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize("n", [3, 100, 5000])
 def test_a_nan_among_zeros_fails_the_step(n):
     grads = np.zeros((3, n), np.float32)

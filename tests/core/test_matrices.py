@@ -17,6 +17,7 @@ def hermitian(rng, *shape, complex=False):
     return (matrix + matrix.conj().mT) / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n", "dtype"), [(4, np.float32), (16, np.float32), (12, np.complex64)])
 def test_ten_thousand_rounds_match_the_exponential_of_the_sum(n, dtype):
     rng = np.random.default_rng(n)
@@ -30,6 +31,7 @@ def test_ten_thousand_rounds_match_the_exponential_of_the_sum(n, dtype):
     assert np.linalg.eigvalsh(last).min() > -1e-6
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize("n", [3, 12])
 def test_an_eigenvalue_that_underflows_comes_back_and_edits_count(n):
     rng = np.random.default_rng(0)
@@ -50,6 +52,7 @@ def test_a_step_takes_one_decomposition():
     assert text.count('custom_call_target="lapack_') == 1
 
 
+@pytest.mark.slow
 def test_a_cap_and_a_batch_of_traces():
     rng, traces = np.random.default_rng(0), np.array([2.0, 1.5])
     theta = 3 * hermitian(rng, 2, 4, 4, complex=True)
@@ -97,6 +100,7 @@ TIES = {
 }
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize("name", TIES)
 def test_two_derivatives_at_ties(name, x64):
     regularizer, domain, function, theta = TIES[name]
@@ -115,6 +119,7 @@ def test_two_derivatives_at_ties(name, x64):
     assert_allclose([first, second], expected, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_derivatives_in_the_start_at_the_identity(x64):
     rng = np.random.default_rng(0)
     direction, grad = hermitian(rng, 2, 3, 3, complex=True) / 5
@@ -163,6 +168,7 @@ def test_float32_derivative_at_nearly_equal_eigenvalues():
         assert_allclose(slope(theta), expected, atol=2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.complex64])
 def test_log_det_follows_short_and_long_steps(dtype):
     """Short steps refine the last point by products, and long ones decompose."""

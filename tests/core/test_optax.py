@@ -41,6 +41,7 @@ def test_schedules_differ_between_the_two_methods():
     assert (state.count, state.count.dtype) == (4, jnp.int32)
 
 
+@pytest.mark.first_is_quick
 @both
 def test_wrappers(method):
     inner = method(0.5, ENTROPY, omd.simplex())
@@ -108,6 +109,7 @@ def test_lookahead():
     assert_allclose(last.slow, slow, rtol=1e-5)
 
 
+@pytest.mark.slow
 @both
 def test_derivative_in_the_parameters_of_a_later_step(method):
     optimizer = method(1.0, ENTROPY, omd.simplex())
@@ -130,6 +132,7 @@ def test_derivative_through_a_weight_that_underflows():
     assert_allclose(derivative, expected, rtol=1e-3)
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
 def test_half_precision_accumulates_small_steps_and_stays_positive(dtype):
     grads = jnp.full((1000, 2), -1.0, dtype)
@@ -155,7 +158,8 @@ def test_updates_land_within_the_bounds():
     assert last.min() > 0 and last.max() < 1
 
 
-@pytest.mark.parametrize(("method", "buffers"), [(omd.mirror_descent, 2), (omd.ftrl, 4)])
+@pytest.mark.first_is_quick
+@pytest.mark.parametrize(("method", "buffers"), [(omd.mirror_descent, 2), (omd.ftrl, 5)])
 def test_state_is_small_stable_and_donatable(method, buffers):
     optimizer = method(0.1, omd.hypentropy(0.1))
     params = {"w": jnp.ones((20, 50)), "scalar": jnp.float32(1), "empty": jnp.ones((0, 3))}
@@ -190,6 +194,7 @@ def test_many_leaves_step_as_each_would_alone():
         omd.check(state)
 
 
+@pytest.mark.slow
 def test_flax_and_equinox():
     state = TrainState.create(apply_fn=None, params={"mix": X}, tx=omd.hedge(1.0))
     state = jax.jit(lambda state: state.apply_gradients(grads={"mix": GRADS[0]}))(state)
@@ -203,6 +208,7 @@ def test_flax_and_equinox():
     chex.assert_trees_all_close(updates, optax.tree.scale(-0.1, grads), atol=1e-7)
 
 
+@pytest.mark.first_is_quick
 @both
 def test_orbax_round_trip(method, tmp_path):
     optimizer = method(1.0, ENTROPY, omd.simplex())
@@ -224,6 +230,7 @@ def test_debug_nans_is_quiet_on_valid_input():
     assert_array_equal(point, [0, np.finfo(np.float32).tiny, 1])
 
 
+@pytest.mark.slow
 def test_sharding_is_kept():
     """In a process of its own, since the number of devices is fixed at start-up."""
     command = [sys.executable, "-m", "tests.core.sharded"]

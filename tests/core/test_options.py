@@ -55,6 +55,7 @@ def test_l1_is_exact_in_both_methods():
     assert (lazy == 0).any()
 
 
+@pytest.mark.slow
 def test_fixed_share_and_its_derivative_at_zero():
     def by_hand(share):
         x = X.astype(float)
@@ -88,6 +89,7 @@ def test_per_coordinate_rates_in_ftrl():
     assert_allclose(run(omd.ftrl(list(rates), ENTROPY, SIMPLEX), X, GRADS)[0], expected, rtol=1e-5)
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize("method", [omd.mirror_descent, omd.ftrl])
 def test_adahedge_and_scale_free_follow_their_definitions(method):
     uniform, gap, loss = np.full(4, 0.25, np.float32), 0.0, np.zeros(4)
@@ -121,6 +123,7 @@ def test_adagrad_has_a_rate_for_each_coordinate():
     assert_allclose(run(optimizer, X, grads)[0], x, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_adahedge_on_diagonal_matrices_is_adahedge():
     rate, uniform = omd.rates.adahedge(), np.full(4, 0.25, np.float32)
     expected, _ = run(omd.ftrl(rate, ENTROPY, SIMPLEX), uniform, GRADS)

@@ -84,6 +84,7 @@ SEPARABLE = {
 }
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize("traced", [False, True])
 @pytest.mark.parametrize("name", SEPARABLE)
 def test_a_separable_potential_needs_nothing_else(name, traced):
@@ -163,6 +164,7 @@ def test_a_bad_potential_is_refused(potential, message):
         jax.jit(omd.mirror_descent(0.1, omd.Regularizer(potential), omd.simplex()).init)(X)
 
 
+@pytest.mark.slow
 def test_a_traced_potential_that_is_concave_fails():
     def step(sign):
         regularizer = omd.Regularizer(lambda x: sign * jnp.sum(x * jnp.log(x)))

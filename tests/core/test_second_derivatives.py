@@ -11,6 +11,8 @@ import omdjax as omd
 from tests.core import reference
 from tests.core.table import ROWS
 
+pytestmark = pytest.mark.slow
+
 BY_NAME = {row.name: row for row in ROWS}
 
 

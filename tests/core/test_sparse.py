@@ -39,6 +39,7 @@ def scattered(rng):
     return matrix
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize(("n", "form"), [(16, "toarray"), (200, "tocoo")])
 def test_a_batch_of_transport_plans_is_sinkhorn_in_little_memory(n, form):
     rng = np.random.default_rng(n)
@@ -51,6 +52,7 @@ def test_a_batch_of_transport_plans_is_sinkhorn_in_little_memory(n, form):
     assert compiled.memory_analysis().temp_size_in_bytes < 64 * cost.nbytes
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize("route", [1, 3])
 def test_a_projection_solves_the_normal_equations(route):
     rng = np.random.default_rng(0)
@@ -66,6 +68,7 @@ def test_a_projection_solves_the_normal_equations(route):
     assert_allclose(point, expected, atol=2e-5)
 
 
+@pytest.mark.slow
 def test_two_derivatives_with_the_domain_as_an_argument(x64):
     rng = np.random.default_rng(1)
     matrix, x, grad = scattered(rng), rng.uniform(0.5, 1, 80), rng.normal(size=80)

@@ -27,6 +27,7 @@ UNUSUAL = {
 SCALES = 10.0 ** np.array([-30, -6, -1, 0, 1, 3, 6, 30])[:, None]
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize("name", UNUSUAL)
 def test_gradients_of_every_size_on_the_simplex(name):
     term, gradient, support = UNUSUAL[name]
@@ -41,6 +42,7 @@ def test_gradients_of_every_size_on_the_simplex(name):
         assert_allclose(point, expected, rtol=2e-4, atol=2e-6)
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize("name", UNUSUAL)
 def test_gradients_of_every_size_with_no_domain(name):
     term, gradient, support = UNUSUAL[name]
@@ -54,6 +56,7 @@ def test_gradients_of_every_size_with_no_domain(name):
     assert_allclose(points[~failed], expected[~failed], rtol=1e-4, atol=1e-12)
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize(
     "regularizer", [omd.negative_entropy(), omd.soft_exploration(0.1), omd.p_norm(3)]
 )

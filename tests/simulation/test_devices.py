@@ -12,6 +12,8 @@ import pytest
 
 from tests.simulation import worker
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 

@@ -31,6 +31,7 @@ def assert_mean(samples, expected):
     assert np.all(np.abs(samples.mean(axis=0) - expected) <= 4.5 * error + 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WITH_MEANS)
 def test_losses_have_the_stated_means_and_extremes(name):
     environment = WITH_MEANS[name]()

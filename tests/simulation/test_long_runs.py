@@ -23,6 +23,7 @@ RANDOM_STEPS = optax.GradientTransformation(
 )
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize(
     ("learner", "environment", "options"),
     [
@@ -64,6 +65,7 @@ def test_a_result_that_does_not_fit_is_refused(change, message):
         omd.simulate(**{**options, **change}, resume=first)
 
 
+@pytest.mark.slow
 def test_a_stored_simulation_loads_and_continues():
     stored = Result.load(Path(__file__).parents[1] / "stored" / "simulation.npz")
     options = {"learner": bandits.tsallis_inf(), "environment": BERNOULLI, "key": KEY, "runs": 3}
@@ -89,6 +91,7 @@ class FirstArm(bandits.Learner):
         return state
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rounds", [10**6, pytest.param(10**8, marks=pytest.mark.slow)])
 def test_sums_stay_accurate(rounds):
     """The regret is a thousandth of the summed losses, which plain float32 sums get wrong."""

@@ -49,6 +49,7 @@ def test_a_trajectory_is_drawn_in_barycentric_coordinates(ax):
         plot.simplex_trajectory(np.ones((5, 4)), ax=ax)
 
 
+@pytest.mark.slow
 def test_matplotlib_is_optional(monkeypatch):
     check = "import sys, omdjax; omdjax.plot.regret; assert 'matplotlib' not in sys.modules"
     subprocess.run([sys.executable, "-c", check], check=True)

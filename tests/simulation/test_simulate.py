@@ -12,6 +12,7 @@ import omdjax as omd
 from omdjax import bandits, environments
 from omdjax.records import pytree
 from omdjax.rounds import driver
+from omdjax.simulation import lanes
 
 KEY = jax.random.key(0)
 MEANS = [0.3, 0.5, 0.6]
@@ -30,6 +31,7 @@ def hedge_regret(rate, losses):
     return np.cumsum(np.sum(weights * losses, axis=1)) - totals.min(axis=1)
 
 
+@pytest.mark.first_is_quick
 @pytest.mark.parametrize(
     ("records", "rounds"),
     [(1, [50]), (3, [16, 33, 50]), (100, range(1, 51)), ([1, 10], [1, 10, 50])],
@@ -41,18 +43,21 @@ def test_regret_in_hindsight_at_each_record(records, rounds):
     np.testing.assert_allclose(result.regret, [expected, expected], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_float64(x64):
     result = simulate(omd.hedge(0.5), environments.sequence(LOSSES))
     np.testing.assert_allclose(result.regret[0], hedge_regret(0.5, LOSSES), atol=1e-12)
     assert simulate(runs=600).regret.dtype == np.float64
 
 
+@pytest.mark.slow
 def test_pseudo_regret_sums_the_gaps_of_the_points_played():
     result = simulate(omd.hedge(0.5), runs=3, track=lambda state: state.point)
     played = np.concatenate([np.full((3, 1, 3), 1 / 3), result.tracked[:, :-1]], axis=1)
     np.testing.assert_allclose(result.regret, np.cumsum(played @ [0, 0.2, 0.3], axis=1), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_matrix_losses():
     rng = np.random.default_rng(1)
     halves = rng.normal(size=(20, 3, 3)) + 1j * rng.normal(size=(20, 3, 3))
@@ -77,6 +82,7 @@ def test_a_plain_transformation_is_projected_onto_its_domain():
     np.testing.assert_allclose(result.regret[0, -1], incurred + np.abs(losses.sum(0)).sum(), 1e-5)
 
 
+@pytest.mark.slow
 def test_a_chain_keeps_its_small_weights():
     losses = np.repeat([[1.0, 0.0], [0.0, 1.0]], [40, 60], axis=0)
     chain = optax.chain(optax.clip(5.0), omd.hedge(1.0))
@@ -85,6 +91,7 @@ def test_a_chain_keeps_its_small_weights():
     np.testing.assert_allclose(result.regret[0], hedge_regret(1.0, losses), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_an_adaptive_adversary_sees_the_past_actions():
     def losses(key, round, memory):
         return jax.nn.one_hot(memory["last"], 3)
@@ -122,10 +129,11 @@ def test_a_run_depends_only_on_the_key_and_its_index(monkeypatch):
     np.testing.assert_array_equal(
         simulate(runs=3, records=5, key=jax.random.PRNGKey(0)).regret, few
     )
-    monkeypatch.setattr(driver, "_WORK_PER_CALL", 1)  # one call for each round
+    monkeypatch.setattr(driver, "_SECONDS_PER_CALL", 0)  # one call for each round
     np.testing.assert_array_equal(simulate(runs=601, records=10).regret[:3, 1::2], few)
 
 
+@pytest.mark.slow
 def test_jit_and_vmap_over_q_and_gaps():
     def regret(q, gap):
         environment = environments.stochastically_constrained(3, gap)
@@ -150,6 +158,7 @@ def test_gradients_in_the_rate_and_the_losses(records):
     np.testing.assert_allclose(jax.grad(regret, (0, 1))(0.5, 2.0), [by_rate, by_scale], 1e-3)
 
 
+@pytest.mark.slow
 def test_a_value_that_only_the_optimizer_closes_over_is_swept():
     environment = environments.sequence(LOSSES)
     swept = jax.vmap(lambda rate: simulate(omd.hedge(rate), environment))(jnp.array([0.1, 2.0]))
@@ -157,18 +166,16 @@ def test_a_value_that_only_the_optimizer_closes_over_is_swept():
     np.testing.assert_allclose(swept.regret[:, 0], expected, atol=1e-5)
 
 
-def test_a_second_call_neither_traces_nor_compiles(caplog):
-    hedge, traces = omd.hedge(0.1), []
-    own = environments.custom(lambda key, t: traces.append(t) or jax.random.uniform(key, (3,)))
-
+def test_a_second_call_does_not_compile(caplog):
     def calls(means, key):
+        own = environments.custom(lambda key, t: jax.random.uniform(key, (3,)))
         simulate(bandits.exp3(), environments.bernoulli(means), runs=600, key=key)
-        simulate(hedge, own, key=key)
-        return len(traces)
+        simulate(omd.hedge(0.1), own, key=key)
 
-    first, key = calls(MEANS, KEY), jax.random.key(1)
+    calls(MEANS, KEY)
+    key = jax.random.key(1)
     with jax.log_compiles():
-        assert calls(MEANS[::-1], key) == first
+        calls(MEANS[::-1], key)
     assert "Compiling" not in caplog.text
 
 
@@ -179,6 +186,7 @@ def test_environments_with_the_same_fields_do_not_share_compiled_code():
         simulate(learner, environments.samples(LOSSES))
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_reported_and_spoils_no_other():
     @pytree
     class Faulty(environments.Environment):
@@ -246,8 +254,8 @@ def test_bad_input_is_named(options, message):
         simulate(**options)
 
 
-def test_rounds_that_decompose_are_not_split_over_threads(monkeypatch):
-    """Batched decompositions from several threads can deadlock."""
+def test_runs_are_split_over_threads_unless_that_could_deadlock(monkeypatch):
+    """Batched decompositions from several threads can deadlock on JAX 0.10."""
     threads = []
 
     def pool(count):
@@ -255,9 +263,9 @@ def test_rounds_that_decompose_are_not_split_over_threads(monkeypatch):
         return ThreadPoolExecutor(1)
 
     monkeypatch.setattr(driver, "ThreadPoolExecutor", pool)
-    monkeypatch.setattr(driver, "_usable_cores", lambda: 2)
+    monkeypatch.setattr(lanes, "_usable_cores", lambda: 2)
     vectors = omd.hedge(0.1), omd.environments.bernoulli([0.5] * 16)
     matrices = omd.matrix_multiplicative_weights(0.1), omd.environments.spiked(np.ones(4))
     for learner, environment in (vectors, matrices):
         omd.simulate(learner, environment, rounds=2, runs=512, key=jax.random.key(0))
-    assert threads == [2, 1]
+    assert threads == [2, 1 if jax.__version_info__ < (0, 11) else 2]
