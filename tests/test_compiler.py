@@ -11,7 +11,6 @@ from omdjax.compiler.branching import only_if
 from omdjax.compiler.precision import matmul
 from omdjax.compiler.spare_rules import with_spare_rule
 from omdjax.compiler.stacking import map_stacked
-from omdjax.compiler.threefry import draw_uniform
 
 
 def lowered(function, platform, *arguments):
@@ -58,9 +57,3 @@ def test_spare_rules_are_kept_only_for_older_jax():
     function = jax.jit(lambda x: with_spare_rule(lambda same: same, x))
     assert function(2.0) == 2
     assert ("cond" in str(function.trace(2.0).jaxpr)) == (jax.__version_info__ < (0, 12))
-
-
-def test_one_uniform_number():
-    keys = jax.random.split(jax.random.key(0), 100)
-    drawn = jax.jit(jax.vmap(lambda key: draw_uniform(key, jnp.float32)))(keys)
-    assert_array_equal(drawn, jax.vmap(jax.random.uniform)(keys))

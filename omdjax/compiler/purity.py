@@ -56,7 +56,7 @@ def _parts(value: Any) -> tuple[Hashable, Any]:
         return kind, value.items() if kind is dict else value
     if kind is types.MethodType:
         return kind, (value.__func__, value.__self__)
-    if kind is types.FunctionType and _is_pure(value.__globals__["__name__"]):
+    if kind is types.FunctionType and _is_pure(value.__globals__.get("__name__", "")):
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         return value.__code__, (value.__defaults__, value.__kwdefaults__, *cells)
     if _is_pure(kind.__module__) and hasattr(value, "__dict__"):

@@ -62,14 +62,16 @@ def stage(method: Callable[..., Any], owner: Any, *arguments: Any) -> Program:
     others = [None if i in arrays else leaf for i, leaf in enumerate(leaves)]
     key = pure_key(others) if is_pure_tree(structure) else None
     shell = _Shell(key, structure, others)
-    # JAX caches a trace by its function, so a new function gets a new one.
-    function = _apply if key else functools.partial(_apply)
-    traced = jax.jit(function, static_argnums=(0, 1)).trace(
-        method, shell, *types_for_tracing((arrays, *arguments))
-    )
-    if (closed := traced.jaxpr) not in _codes:
+    types = types_for_tracing((arrays, *arguments))
+    if key is None:  # JAX caches a trace by its function, so a new function gets a new one.
+        function = functools.partial(_apply, method, shell)
+        closed, results = jax.make_jaxpr(function, return_shape=True)(*types)
+    else:
+        traced = _apply_once.trace(method, shell, *types)
+        closed, results = traced.jaxpr, traced.out_info
+    if closed not in _codes:
         jaxpr = without_constants(closed)
-        _codes[closed] = Code(contents(jaxpr), jax.tree.structure(traced.out_info), jaxpr)
+        _codes[closed] = Code(contents(jaxpr), jax.tree.structure(results), jaxpr)
     return Program([*closed.consts, *arrays.values()], _codes[closed])
 
 
@@ -85,6 +87,9 @@ class _Shell:
 def _apply(method: Any, shell: _Shell, arrays: dict[int, Any], *arguments: Any) -> Any:
     leaves = (arrays.get(i, other) for i, other in enumerate(shell.others))
     return method(shell.structure.unflatten(leaves), *arguments)
+
+
+_apply_once = jax.jit(_apply, static_argnums=(0, 1))
 
 
 @jax.jit

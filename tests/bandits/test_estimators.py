@@ -11,9 +11,7 @@ from scipy.stats import ortho_group
 import omdjax as omd
 from omdjax import bandits
 
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.usefixtures("x64")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("x64")]
 
 LOSSES = np.array([0.9, 0.2, 0.0, 0.55])
 

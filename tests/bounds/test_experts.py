@@ -1,6 +1,5 @@
 """Regret bounds for prediction with experts. Beside each, a wrong update breaks the bound."""
 
-import pytest
 import numpy as np
 import pytest
 
@@ -9,8 +8,6 @@ from omdjax.domains import simplex
 from omdjax.optimizers import ftrl, hedge, mirror_descent, multiplicative_weights
 from omdjax.regularizers import euclidean, negative_entropy, tsallis
 from tests.bounds.online import (
-
-pytestmark = pytest.mark.slow
     expert_regret,
     hard_sequences,
     one_good_expert,
@@ -18,6 +15,8 @@ pytestmark = pytest.mark.slow
     seesaw,
     uniform,
 )
+
+pytestmark = pytest.mark.slow
 
 ROUNDS = 4000
 LOG_2 = np.log(2)
