@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import omdjax as omd
+from omdjax.solvers import simplex
 from tests.tiers import tiers
 
 ROOT = Path(__file__).parents[1]
@@ -80,3 +81,33 @@ def test_a_public_name_is_documented(name):
     for member in members:
         assert member.__doc__
         assert inspect.isclass(member) or ">>>" in member.__doc__, member
+
+
+def test_the_hedge_step_takes_the_documented_way(monkeypatch):
+    page = (ROOT / "docs" / "internals.md").read_text()
+    documented = re.findall(r"^\| `(\S+\.py)` \| `(\S+)` \|", page, re.M)
+    package, calls = Path(omd.__file__).parent, []
+    find_multiplier = simplex.find_multiplier
+
+    def watched(*arguments):
+        for code in [
+            *(info.frame.f_code for info in inspect.stack(0)[::-1]),
+            find_multiplier.__code__,
+        ]:
+            if (path := Path(code.co_filename)).is_relative_to(package) and "<" not in code.co_name:
+                calls.append((path.relative_to(package).as_posix(), code.co_qualname))
+        return find_multiplier(*arguments)
+
+    monkeypatch.setattr(simplex, "find_multiplier", watched)
+    hedge, x = omd.hedge(0.1), np.full(123, 1 / 123, np.float32)  # A new size, so it is traced.
+    jax.eval_shape(hedge.update, x, jax.eval_shape(hedge.init, x), x)
+    assert calls == documented
+
+
+def test_each_extension_is_short_and_uses_public_names():
+    for code in re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs" / "extending.md").read_text(), re.S
+    ):
+        assert len(code.splitlines()) < 30
+        assert set(re.findall(r"omd\.(\w+)", code)) <= set(omd.__all__)
+        assert not re.search(r"\._|from omdjax", code)

@@ -34,13 +34,15 @@ def eagerly() -> Iterator[None]:
         yield
 
 
-def sharded_like(leaf: jax.Array, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Calls `function`, whose own arrays have no explicit sharding, on arguments that may have.
+def sharded_like(leaf: jax.Array, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, whose own arrays have no explicit sharding, for arguments that may have.
 
     The compiler lays out those arrays, and each result is sharded as `leaf` is on the axes that
-    they share. A potential's late derivatives are traced here too, so at full precision.
+    they share.
     """
     sharding = jax.typeof(leaf).sharding
+    if not any(sharding.spec):
+        return function
 
     def layout(result: jax.ShapeDtypeStruct) -> NamedSharding:
         axes = zip(sharding.spec, leaf.shape, result.shape, strict=False)
@@ -48,9 +50,9 @@ def sharded_like(leaf: jax.Array, function: Callable[..., Any], *arguments: Any)
             sharding.mesh, PartitionSpec(*(a if m == n else None for a, m, n in axes))
         )
 
-    with jax.default_matmul_precision("highest"):
-        if not any(sharding.spec):
-            return function(*arguments)
+    def laid_out(*arguments: Any) -> Any:
         whole = jax.tree.map(lambda part: jax.ShapeDtypeStruct(part.shape, part.dtype), arguments)
         results = jax.tree.map(layout, jax.eval_shape(function, *whole))
         return jax.sharding.auto_axes(function, out_sharding=results)(*arguments)
+
+    return laid_out

@@ -1,11 +1,18 @@
 """Products at full precision. By default GPUs and TPUs round their factors to 10 or 7 bits."""
 
+import contextlib
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+
+
+def full_precision() -> contextlib.AbstractContextManager[Any]:
+    """For a user's code, whose derivative rules may be traced long after the code itself."""
+    return jax.default_matmul_precision("highest")
 
 
 def at_full_precision(product: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:

@@ -9,13 +9,11 @@ from jax import lax
 
 from omdjax.compiler.branching import anywhere
 
-_WORTH_STACKING = 4
+WORTH_STACKING = 4  # trees
 
 
 def map_stacked(function: Callable[[Any], Any], trees: list[Any], count: jax.Array) -> list[Any]:
     """`[function(tree) for tree in trees]`. `count` is any traced number that is not negative."""
-    if len(trees) < _WORTH_STACKING:
-        return list(map(function, trees))
 
     @jax.jit
     def together(stacked: Any) -> Any:

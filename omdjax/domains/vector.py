@@ -17,6 +17,7 @@ from omdjax.solvers.balls import on_l1_ball, on_l2_ball
 from omdjax.solvers.box import Problem, Solution, on_box
 from omdjax.solvers.curves import Bounds
 from omdjax.solvers.families import EUCLIDEAN, Family
+from omdjax.solvers.multiplier import above_floor
 from omdjax.solvers.simplex import marginal, on_simplex
 
 _ROUNDING = 1e-6  # Ten caps of 0.1 make a total of 1, in any dtype.
@@ -157,10 +158,8 @@ class Simplex(Domain):
         """The loss of the last coordinate to get weight when the cheapest are filled first."""
         if not self.is_capped:
             return reductions.least(loss)
-        floor = self.floor + jnp.zeros_like(loss)
-        arguments = jax.lax.stop_gradient(
-            (-loss, self.cap - floor, self.total - reductions.total(floor))
-        )
+        spare = above_floor(self.total, self.floor, loss.shape[-1])
+        arguments = jax.lax.stop_gradient((-loss, self.cap - self.floor, spare))
         return -marginal(*arguments, within)
 
     def least(self, loss: jax.Array) -> jax.Array:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from omdjax.compiler.meshes import sharded_like
+from omdjax.compiler.precision import full_precision
 from omdjax.geometry import bregman, moves
 from omdjax.geometry.base import Geometry
 from omdjax.geometry.setting import Setting
@@ -20,7 +21,8 @@ def _compiled(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
     @jax.jit
     @functools.wraps(function)
     def wrapper(setting: Setting, x: jax.Array, *rest: Any) -> jax.Array:
-        return sharded_like(x, function, setting, x, *rest)
+        with full_precision():
+            return sharded_like(x, function)(setting, x, *rest)
 
     return wrapper
 

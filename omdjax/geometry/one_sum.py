@@ -141,7 +141,8 @@ class OneSum(Coordinatewise):
         )
 
     def _scaled(self, theta: jax.Array, guess: jax.Array, slope: jax.Array) -> Solution:
-        return self.solve_terms(self.problem(divide(theta, slope) - self.curve.bias, guess))
+        problem = self.problem(divide(theta, slope) - self.curve.bias, guess)
+        return self.if_convex(self.domain.maximize(problem))
 
     def _nested(self, theta: jax.Array, guess: jax.Array) -> Solution:
         """Finds the outer slope, with a separable solve for each trial of it."""

@@ -38,11 +38,11 @@ class Coordinatewise(Geometry):
     def problem(self, theta: jax.Array, guess: jax.Array) -> Problem:
         return Problem(self.curve, theta, guess, jnp.zeros_like(theta[..., :1]))
 
-    def solve_terms(self, problem: Problem) -> Solution:
-        solution = self.domain.maximize(problem)
+    def if_convex(self, solution: Solution) -> Solution:
+        """Fails the solution if a traced value has made the potential concave."""
         if self.curve.has_closed_form:
             return solution
-        low, high = (self.curve.forward(self.curve.interior(problem.theta, f)) for f in (0.2, 0.8))
+        low, high = (self.curve.forward(self.curve.interior(solution.point, f)) for f in (0.2, 0.8))
         concave = ~floats.everywhere(low <= high)
         return solution._replace(failure=flag(concave, Failure.NOT_CONVEX, solution.failure))
 
@@ -107,12 +107,16 @@ class Separable(Coordinatewise):
     ) -> Solution:
         shift = offset - self.bias
         if self.domain.has_multiplier and rates is None:
-            found = self.solve_terms(Problem(self.curve, theta, guess, lax.stop_gradient(shift)))
+            found = self.domain.maximize(
+                Problem(self.curve, theta, guess, lax.stop_gradient(shift))
+            )
             multiplier = found.multiplier + self.bias
         else:
-            found = self.solve_terms(self.problem(theta + shift, guess)._replace(rates=rates))
+            found = self.domain.maximize(self.problem(theta + shift, guess)._replace(rates=rates))
             multiplier = offset
-        return found._replace(offset=found.offset + self.bias, multiplier=multiplier)
+        return self.if_convex(
+            found._replace(offset=found.offset + self.bias, multiplier=multiplier)
+        )
 
     def edited(self, params: jax.Array, point: jax.Array, tolerance: float) -> jax.Array:
         return ~(jnp.abs(params - point) <= tolerance * jnp.abs(point))

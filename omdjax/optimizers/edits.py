@@ -70,11 +70,14 @@ def _inspect(
     def renew(old: LeafState) -> Outcome:
         here = point if params is None else _unflushed(geometry, params, point)
         new, fresh = old.replace(point=point), rule.start(geometry, here)
-        if params is not None:
-            new = _after_edits(rule, geometry, new, fresh, rounding)
         is_changed, is_large = compare(old.signature, signature)
-        adapted = rule.method.adapted(geometry, new, Change(fresh, is_large, rounding))
-        new = adapted.where(is_changed, new)
+        # A constant potential can only have been swapped for another, which counts as an edit.
+        adapts = not rule.is_potential_constant or "origin" in old
+        if params is not None:
+            new = _after_edits(rule, geometry, new, fresh, rounding, is_large & (not adapts))
+        if adapts:
+            adapted = rule.method.adapted(geometry, new, Change(fresh, is_large, rounding))
+            new = adapted.where(is_changed, new)
         if params is not None:  # The first point is the one that the first update is given.
             new = fresh.where(count == 0, new)
         outside = geometry.reduce(jnp.isnan(new.dual), jnp.any)
@@ -85,12 +88,17 @@ def _inspect(
 
 
 def _after_edits(
-    rule: Rule, geometry: Geometry, state: LeafState, fresh: LeafState, rounding: float
+    rule: Rule,
+    geometry: Geometry,
+    state: LeafState,
+    fresh: LeafState,
+    rounding: float,
+    is_new: jax.Array,
 ) -> LeafState:
     """An edit within rounding moves the dual along, and a larger one derives it again."""
     method = rule.method
     fixed, before, old, new = lax.stop_gradient((geometry, state, state.point, fresh.point))
-    edited = fixed.edited(new, old, rounding)
+    edited = fixed.edited(new, old, rounding) | is_new
     gradient = fixed.shift(lax.stop_gradient(method).last_theta(fixed, before), before.offset)
     change = jnp.where(edited, 0.0, fixed.dual_change(old, new, gradient))
     state = method.nudged(state, change)

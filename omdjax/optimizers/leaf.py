@@ -20,10 +20,6 @@ from omdjax.solvers.failure import Failure, flag, spoil
 
 @jax.jit
 def start(rule: Rule, params: jax.Array) -> LeafState:
-    return sharded_like(params, _start, rule, params)
-
-
-def _start(rule: Rule, params: jax.Array) -> LeafState:
     points = rule.setting.pack(params)
     state = rule.fitted().start(rule.setting.geometry(points), points)
     dual = jnp.where(jnp.isnan(state.dual), 0.0, state.dual)
@@ -32,21 +28,19 @@ def _start(rule: Rule, params: jax.Array) -> LeafState:
 
 
 @functools.partial(jax.jit, static_argnames="as_update")
-def step_all(rule: Rule, count: jax.Array, leaves: list[Any], as_update: bool) -> list[Any]:
+def step_stacked(rule: Rule, count: jax.Array, leaves: list[Any], as_update: bool) -> list[Any]:
     """`step` for like leaves, each given as its state, gradient, hint and parameters."""
-    one = functools.partial(step, as_update=as_update)
-    return map_stacked(
-        lambda leaf: sharded_like(leaf[0].point, one, rule, count, *leaf), leaves, count
-    )
+    one = sharded_like(leaves[0][0].point, functools.partial(step, as_update=as_update))
+    return map_stacked(lambda leaf: one(rule, count, *leaf), leaves, count)
 
 
 @jax.jit
 def first_step(rule: Rule, params: jax.Array, grad: jax.Array) -> jax.Array:
     """The point after one step from `params`."""
-    arguments = rule, jnp.int32(0), start(rule, params), grad, None, None
-    return sharded_like(params, step, *arguments)[0]
+    return step(rule, jnp.int32(0), start(rule, params), grad, None, None)[0]
 
 
+@functools.partial(jax.jit, static_argnames="as_update")
 def step(
     rule: Rule,
     count: jax.Array,

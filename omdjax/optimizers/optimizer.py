@@ -11,6 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from omdjax.compiler.meshes import sharded_like
+from omdjax.compiler.precision import full_precision
+from omdjax.compiler.stacking import WORTH_STACKING
 from omdjax.domains import Domain
 from omdjax.inputs import holds
 from omdjax.methods import LeafState, Method
@@ -45,7 +48,7 @@ class Algorithm:
             return trees.outline(count, params, {"point", "dual", *(shaped or ())}, is_extended)
         rule_for = self._rules(params, self._first_rate(count))
         for index, (path, value) in enumerate(jax.tree.leaves_with_path(params)):
-            with naming(leaf_name(path)):
+            with naming(leaf_name(path)), full_precision():
                 value = as_parameter(value)
                 states.append(
                     _start(rule_for(index, value), value) if value.size else _empty(value)
@@ -78,11 +81,16 @@ class Algorithm:
                     rules[index] = rule = rule_for(index, like)
                     kind = id(rule), jax.typeof(like), leaves[index][1].dtype
                     groups[kind if like.size <= _SMALL_LEAF else index].append(index)
-        for first, *others in groups.values():
-            with naming(leaf_name(named[first][0])):
-                group = [leaves[index] for index in (first, *others)]
-                outcomes = leaf.step_all(rules[first], state.count, group, as_update)
-            for index, outcome in zip((first, *others), outcomes, strict=True):
+        for group in groups.values():
+            rule, (path, like) = rules[group[0]], named[group[0]]
+            with naming(leaf_name(path)), full_precision():
+                if len(group) >= WORTH_STACKING:
+                    stack = [leaves[index] for index in group]
+                    outcomes = leaf.step_stacked(rule, state.count, stack, as_update)
+                else:
+                    step = sharded_like(like, functools.partial(leaf.step, as_update=as_update))
+                    outcomes = [step(rule, state.count, *leaves[index]) for index in group]
+            for index, outcome in zip(group, outcomes, strict=True):
                 results[index], states[index] = outcome
         return jax.tree.unflatten(structure, results), trees.joined(
             state, _increment(state.count), states
@@ -137,10 +145,11 @@ class Algorithm:
 
 
 def _start(rule: Rule, value: Any) -> LeafState:
+    start = sharded_like(value, leaf.start)
     if isinstance(value, jax.ShapeDtypeStruct):
-        return leaf.start(rule, jnp.zeros_like(value))
+        return start(rule, jnp.zeros_like(value))
     rule.setting.check_start(value)
-    state = leaf.start(rule, value)
+    state = start(rule, value)
     rule.rate.check_start(state)
     return state
 

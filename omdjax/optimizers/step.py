@@ -5,6 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from omdjax.compiler.meshes import sharded_like
+from omdjax.compiler.precision import full_precision
 from omdjax.domains import Domain
 from omdjax.inputs import as_array, as_inexact
 from omdjax.methods import Descent
@@ -51,14 +53,16 @@ def mirror_step(
     rate = Given(as_learning_rate(as_array(learning_rate)))
 
     def step(path: Any, x: Any, grad: Any) -> jax.Array:
-        with naming("x" + jax.tree_util.keystr(path)):
+        with naming("x" + jax.tree_util.keystr(path)), full_precision():
             x = as_parameter(x) if hasattr(x, "dtype") else as_inexact(x)
             grad = as_gradient("The gradient", grad, x, domain)
             if x.size == 0:
                 return jnp.asarray(x)
             setting = regularizer.bind(x, domain)
             setting.check_start(x)
-            return leaf.first_step(Rule(Descent(), rate, setting, x.dtype, True), x, grad)
+            return sharded_like(x, leaf.first_step)(
+                Rule(Descent(), rate, setting, x.dtype, True), x, grad
+            )
 
     return jax.tree.map_with_path(step, x, grad, is_leaf=_is_list_of_numbers)
 

@@ -10,7 +10,7 @@ from jax.extend import core
 
 from omdjax.compiler.contents import Contents, contents
 from omdjax.compiler.jaxprs import enter, interpret, rebind, without_constants
-from omdjax.compiler.precision import at_full_precision
+from omdjax.compiler.precision import at_full_precision, full_precision
 from omdjax.inputs import is_concrete
 from omdjax.potentials.modules import trace_with_modules
 
@@ -43,7 +43,7 @@ class Trace:
 def trace(potential: Callable[..., Any], point: jax.ShapeDtypeStruct) -> tuple[Trace, tuple]:
     """Traces `potential` afresh, and returns the trace and the values that it captured."""
     # JAX caches traces by function, which would hide a captured value that has changed.
-    with jax.default_matmul_precision("highest"):
+    with full_precision():
         closed, output = trace_with_modules(
             lambda: jax.make_jaxpr(lambda x: potential(x), return_shape=True)(point),
             lambda: potential(jax.numpy.full_like(point, 0.5 / point.size)),
@@ -64,7 +64,7 @@ def trace(potential: Callable[..., Any], point: jax.ShapeDtypeStruct) -> tuple[T
     )
     types = tuple(jax.ShapeDtypeStruct(c.shape, c.dtype) for c in captured)
     jaxpr = without_constants(closed)
-    with jax.default_matmul_precision("highest"):  # This traces its rules.
+    with full_precision():  # This traces its rules.
         key = contents(jaxpr, scalars)
     return Trace(key, point, types, jaxpr, scalars), captured
 

@@ -11,7 +11,7 @@ from omdjax.solvers.box import Problem, Solution, respond
 from omdjax.solvers.equations import Matrix, gram_solver
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.floats import clamp, divide_or_zero, eps
-from omdjax.solvers.implicit import implicit
+from omdjax.solvers.implicit import with_tangent
 
 _MOST_TRIALS = 600
 _ON_PATH, _NEAR_PATH = 0.02, 0.3  # The drift from which to advance, and that an advance may cause.
@@ -19,7 +19,8 @@ _ON_PATH, _NEAR_PATH = 0.02, 0.3  # The drift from which to advance, and that an
 
 def on_affine(problem: Problem, matrix: Matrix, target: jax.Array) -> Solution:
     """Maximises over the points between the problem's bounds with `matrix @ x == target`."""
-    x, dual, _, miss = implicit(_search, _tangent, problem, matrix, target)
+    inputs = problem, matrix, target
+    x, dual, _, miss = with_tangent(_tangent, inputs, _search(*lax.stop_gradient(inputs)))
     failure = flag(~(lax.stop_gradient(miss) <= 1), Failure.NOT_CONVERGED)
     return Solution.unshifted(x, clamp(dual, *problem.dual_bounds), failure)
 

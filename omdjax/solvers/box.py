@@ -10,7 +10,7 @@ from omdjax.solvers import floats
 from omdjax.solvers.curves import Bounds, Curve, fill, lifted
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.floats import clamp
-from omdjax.solvers.implicit import implicit, with_derivative_of
+from omdjax.solvers.implicit import with_derivative_of, with_tangent
 
 
 class Problem(NamedTuple):
@@ -140,11 +140,11 @@ def respond(problem: Problem, change: Problem, theta: jax.Array, x: jax.Array) -
 
 def maximize(problem: Problem) -> jax.Array:
     """The maximiser between the problem's bounds, infinite where there is none."""
-    return implicit(lambda fixed: fixed.point(fixed.theta, fixed.guess), _tangent, problem)
+    fixed = lax.stop_gradient(problem)
+    return with_tangent(_tangent, problem, fixed.point(fixed.theta, fixed.guess))
 
 
-def _tangent(inputs: Any, changes: Any, x: jax.Array) -> jax.Array:
-    (problem,), (change,) = inputs, changes
+def _tangent(problem: Problem, change: Problem, x: jax.Array) -> jax.Array:
     return respond(problem, change, problem.theta, x)[1]
 
 

@@ -80,14 +80,7 @@ class Curve:
 
     def interior(self, like: jax.Array, fraction: float = 0.5) -> jax.Array:
         """A point well inside the support, which rises with `fraction` in (0, 1)."""
-        lower, upper = fill(self.edges(like), like)
-        above, below = (
-            lower + fraction * (1 + abs(lower)),
-            upper - (1 - fraction) * (1 + abs(upper)),
-        )
-        point = jnp.where(jnp.isinf(lower), jnp.where(jnp.isinf(upper), fraction, below), above)
-        width = upper - lower
-        return lax.stop_gradient(jnp.where(jnp.isinf(width), point, lower + fraction * width))
+        return lax.stop_gradient(point_between(jnp, *fill(self.edges(like), like), fraction))
 
     def inside(self, x: jax.Array) -> jax.Array:
         """`x`, moved off the edges of the support."""
@@ -194,6 +187,13 @@ def _dual_jvp(primals: Any, tangents: Any) -> Any:
         return jnp.where(finite, curve.forward(jnp.where(finite, nudged, curve.interior(x))), 0.0)
 
     return value, jax.jvp(smooth, primals, tangents)[1]
+
+
+def point_between(xp: Any, lower: Any, upper: Any, fraction: float) -> Any:
+    """A point well inside an interval that may be unbounded, in NumPy or JAX as `xp` is."""
+    above, below = lower + fraction * (1 + abs(lower)), upper - (1 - fraction) * (1 + abs(upper))
+    point = xp.where(xp.isinf(lower), xp.where(xp.isinf(upper), fraction, below), above)
+    return xp.where(xp.isinf(upper - lower), point, lower + fraction * (upper - lower))
 
 
 def lifted(bounds: tuple[Any, Any], like: jax.Array) -> Bounds:

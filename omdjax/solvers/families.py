@@ -6,9 +6,10 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from omdjax.solvers import floats
-from omdjax.solvers.curves import Bounds, Curve
+from omdjax.solvers.curves import Bounds, Curve, point_between
 from omdjax.solvers.floats import lift, power
 
 _NEARLY_LOGARITHMIC = 0.1
@@ -50,6 +51,10 @@ class Family(Curve):
     def walls(self, like: jax.Array) -> Bounds:
         lower, upper = self.edges(like)
         return None if self.is_barrier else lower, upper
+
+    def interior(self, like: jax.Array, fraction: float = 0.5) -> jax.Array:
+        with np.errstate(invalid="ignore"):
+            return lift(point_between(np, *self.support, fraction), like)
 
     def limit(self, edge: jax.Array, inwards: jax.Array | float) -> jax.Array:
         return self.forward(edge)

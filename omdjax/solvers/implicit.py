@@ -13,21 +13,17 @@ from omdjax.compiler.spare_rules import with_spare_rule
 T = TypeVar("T")
 
 
-def implicit(search: Callable[..., T], tangent: Callable[..., T], *inputs: Any) -> T:
-    """`search(*inputs)`, whose derivative is `tangent(inputs, their changes, the answer)`."""
-    return _attach(tangent, inputs, search(*lax.stop_gradient(inputs)))
-
-
 def with_derivative_of(x: jax.Array, value: jax.Array) -> jax.Array:
     """`value`, differentiated as if it were `x`."""
     value = jnp.where(True, value, x)  # Under `vmap`, it must have the axes of its derivative.
-    return _attach(lambda _, change, __: change, x, lax.stop_gradient(value))
+    return with_tangent(lambda _, change, __: change, x, lax.stop_gradient(value))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def differentiated_as(formula: Callable[..., T], quick: Callable[..., T], *inputs: Any) -> T:
     """`quick(*inputs)`. A derivative uses `formula` in its place, which has the same value."""
-    return implicit(quick, lambda at, changes, _: jax.jvp(formula, at, changes)[1], *inputs)
+    answer = quick(*lax.stop_gradient(inputs))
+    return with_tangent(lambda at, changes, _: jax.jvp(formula, at, changes)[1], inputs, answer)
 
 
 differentiated_as.defjvp(lambda formula, _, inputs, changes: jax.jvp(formula, inputs, changes))
@@ -56,7 +52,8 @@ def _divide_by_slope(linear: Callable[[jax.Array], jax.Array], y: jax.Array) -> 
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _attach(tangent: Callable[..., T], inputs: Any, answer: T) -> T:
+def with_tangent(tangent: Callable[..., T], inputs: Any, answer: T) -> T:
+    """An `answer` found with gradients stopped, whose own is `tangent(inputs, changes, answer)`."""
     return with_spare_rule(functools.partial(_spare, tangent, inputs), answer, inputs)
 
 
@@ -65,8 +62,8 @@ def _spare(tangent: Callable[..., T], inputs: Any, answer: T) -> T:
     return answer
 
 
-@_attach.defjvp
+@with_tangent.defjvp
 @_spare.defjvp
-def _attach_jvp(tangent: Callable[..., Any], primals: Any, tangents: Any) -> Any:
-    answer = _attach(tangent, *primals)
+def _tangent_rule(tangent: Callable[..., Any], primals: Any, tangents: Any) -> Any:
+    answer = with_tangent(tangent, *primals)
     return answer, tangent(primals[0], tangents[0], answer)

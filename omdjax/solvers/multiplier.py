@@ -45,7 +45,12 @@ def find_multiplier(problem: Problem, mass: jax.Array) -> Answer:
 
 def floor_of(problem: Problem) -> jax.Array:
     edge = fill(problem.curve.edges(problem.theta), problem.theta)[0]
-    return jnp.zeros_like(problem.theta) + (edge if problem.lower is None else problem.lower)
+    return edge if problem.lower is None else problem.lower
+
+
+def above_floor(mass: jax.Array, floor: jax.Array, size: int) -> jax.Array:
+    """What is left of the mass. XLA would sum a broadcast floor while compiling, and slowly."""
+    return mass - total(floor) * (size // floor.shape[-1])
 
 
 def _is_plain(problem: Problem) -> bool:
@@ -65,7 +70,7 @@ def _limit(problem: Problem, mass: jax.Array) -> Callable[[jax.Array], jax.Array
             least = jnp.where(largest(problem.lower) <= mass / theta.shape[-1], least, -jnp.inf)
         return lambda shift: clamp(shift, least, most)
     floor = floor_of(problem)
-    room = curve.forward(mass - total(floor) + floor) - theta
+    room = curve.forward(above_floor(mass, floor, problem.theta.shape[-1]) + floor) - theta
     room = room if problem.rates is None else room / problem.rates
     most = jnp.min(jnp.where(jnp.isnan(room), jnp.inf, room), -1, keepdims=True)
     return lambda shift: clamp(shift, None, most)
@@ -172,7 +177,10 @@ def _search(
     """The safeguarded search. Where the sum jumps between two floats, it blends their points."""
     root = find_root(_probe(problem, mass, guess), start, skip=skip, byproduct=guess)
     floor = floor_of(problem)
-    low, high = (clamp(point, None, mass - total(floor) + floor) for point in root.byproducts)
+    low, high = (
+        clamp(point, None, above_floor(mass, floor, problem.theta.shape[-1]) + floor)
+        for point in root.byproducts
+    )
     share = jnp.clip(divide_or_zero(mass - total(low), total(high - low)), 0.0, 1.0)
     x = low + share * (high - low)
     miss = jnp.abs(total(x) - mass) / (64 * eps(x) * _size(problem, mass))
@@ -191,7 +199,7 @@ def _joint_newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Any:
     """Moves the point and the multiplier together: quick, but with no safeguard."""
     curve, limit = problem.curve, _limit(problem, mass)
     floor = floor_of(problem)
-    ceiling = 2 * (mass - total(floor)) + reductions.largest(floor)
+    ceiling = 2 * above_floor(mass, floor, problem.theta.shape[-1]) + reductions.largest(floor)
 
     def improve(carry: Any) -> Any:
         count, old, shift, _ = carry

@@ -10,8 +10,8 @@ from omdjax.compiler.reductions import largest, least, total
 from omdjax.solvers.box import Problem, Solution, respond
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.floats import clamp, divide_or_zero
-from omdjax.solvers.implicit import implicit
-from omdjax.solvers.multiplier import Answer, find_multiplier, floor_of
+from omdjax.solvers.implicit import with_tangent
+from omdjax.solvers.multiplier import Answer, above_floor, find_multiplier, floor_of
 
 
 def on_simplex(problem: Problem, mass: jax.Array) -> Solution:
@@ -19,7 +19,8 @@ def on_simplex(problem: Problem, mass: jax.Array) -> Solution:
     pivot = lax.stop_gradient(_pivot(*lax.stop_gradient((problem, mass))))
     theta = problem.theta - problem.weigh(pivot)
     problem = problem._replace(theta=theta, shift=problem.shift + pivot)
-    x, multiplier, miss = implicit(find_multiplier, _tangent, problem, mass)
+    answer = find_multiplier(*lax.stop_gradient((problem, mass)))
+    x, multiplier, miss = with_tangent(_tangent, (problem, mass), answer)
     failure = flag(~(lax.stop_gradient(miss) <= 1), Failure.NO_SOLUTION)
     lower, upper = problem.dual_bounds
     if problem.rates is not None:
@@ -72,7 +73,7 @@ def _pivot(problem: Problem, mass: jax.Array) -> jax.Array:
     pivot = largest(score)
     if problem.upper is not None:
         floor = floor_of(problem)
-        pivot = marginal(score, problem.upper - floor, mass - total(floor), 4.0)
+        pivot = marginal(score, problem.upper - floor, above_floor(mass, floor, n), 4.0)
     return jnp.where(jnp.isfinite(pivot), pivot, 0.0)
 
 
