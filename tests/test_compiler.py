@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from omdjax.compiler import reductions
 from omdjax.compiler.branching import only_if
+from omdjax.compiler.lapack import few_at_a_time
 from omdjax.compiler.precision import matmul
 from omdjax.compiler.spare_rules import with_spare_rule
 from omdjax.compiler.stacking import map_stacked
@@ -57,3 +58,9 @@ def test_spare_rules_are_kept_only_for_older_jax():
     function = jax.jit(lambda x: with_spare_rule(lambda same: same, x))
     assert function(2.0) == 2
     assert ("cond" in str(function.trace(2.0).jaxpr)) == (jax.__version_info__ < (0, 12))
+
+
+def test_decomposing_a_few_at_a_time():
+    matrices = np.random.default_rng(0).normal(size=(3, 5, 30, 30)).astype(np.float32)
+    values = jax.jit(jax.vmap(few_at_a_time(jnp.linalg.svdvals)))(matrices)
+    assert_allclose(values, np.linalg.svdvals(matrices), atol=1e-4)

@@ -56,6 +56,12 @@ def regret(_):
     return float(result.regret[0, -1])
 alone = regret(0)
 assert list(ThreadPoolExecutor(3).map(regret, range(3))) == [alone] * 3
+
+# Two leaves decompose side by side within one step.
+params = [np.tile(np.eye(n, dtype="f") / n, (32, 1, 1)) for n in (95, 96)]
+optimizer = omd.mirror_descent(0.1, omd.matrix_tsallis(), omd.spectrahedron())
+updates, _ = jax.jit(optimizer.update)(params, optimizer.init(params), params)
+assert all(abs(update).max() < 1e-6 for update in updates)
 """
 
 

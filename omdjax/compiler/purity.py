@@ -33,7 +33,7 @@ def is_pure_tree(structure: Any) -> bool:
     return is_pure and all(map(is_pure_tree, structure.children()))
 
 
-def _key(value: Any, depth: int) -> Hashable:
+def _key(value: Any, depth: int) -> Any:
     if value is None or type(value) in (bool, int, float, str) or isinstance(value, enum.Enum):
         return type(value), repr(value)
     if isinstance(value, jax.Array | np.ndarray | np.generic):
@@ -50,7 +50,7 @@ def _key(value: Any, depth: int) -> Hashable:
     return label, *(_key(part, depth - 1) for part in parts)
 
 
-def _parts(value: Any) -> tuple[Hashable, Any]:
+def _parts(value: Any) -> tuple[Any, Any]:
     kind = type(value)
     if kind in (tuple, list, dict):
         return kind, value.items() if kind is dict else value

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from omdjax.compiler import reductions
+from omdjax.compiler.lapack import few_at_a_time
 from omdjax.compiler.precision import matmul
 from omdjax.geometry.spectrum import OnSpectrum
 from omdjax.records import pytree
@@ -96,6 +97,7 @@ def _polar(x: jax.Array, closeness: Callable[[jax.Array], jax.Array]) -> _Polar:
     )
 
 
+@few_at_a_time
 def _svd(x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     finite = jnp.all(jnp.isfinite(x), axis=(-2, -1), keepdims=True)
     left, values, right = jnp.linalg.svd(jnp.where(finite, x, 0.0), full_matrices=False)

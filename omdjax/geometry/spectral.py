@@ -8,6 +8,7 @@ from jax import lax
 
 from omdjax.compiler import reductions
 from omdjax.compiler.branching import only_if
+from omdjax.compiler.lapack import few_at_a_time
 from omdjax.compiler.precision import matmul
 from omdjax.geometry.spectrum import OnSpectrum
 from omdjax.records import pytree
@@ -161,6 +162,7 @@ class Spectral(OnSpectrum):
         return self.assemble(theta, found, _rotate(basis, point), lambda: _rotate(basis, dual))
 
 
+@few_at_a_time
 def _decompose(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     # The adjoint is the same matrix, already in the order that LAPACK reads.
     return jnp.linalg.eigh(adjoint(x), symmetrize_input=False)
