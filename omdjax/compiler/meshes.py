@@ -20,10 +20,13 @@ def types_for_tracing(arrays: Any) -> Any:
     """The arrays, or where there is no mesh, their types without the one that they lie on."""
     if not jax.sharding.get_abstract_mesh().empty:
         return arrays
-    types = jax.tree.map(jax.typeof, arrays)
-    return jax.tree.map(
-        lambda t: jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type), types
-    )
+
+    def plain(array: Any) -> Any:
+        if (own := jax.typeof(array)).sharding.mesh.empty:
+            return array
+        return jax.ShapeDtypeStruct(own.shape, own.dtype, weak_type=own.weak_type)
+
+    return jax.tree.map(plain, arrays)
 
 
 @contextlib.contextmanager

@@ -115,8 +115,12 @@ class Geometry:
         is_stuck = jnp.isinf(self.dual(y)) & (x != y) & ~jnp.isnan(self.value(x))
         return self.reduce(is_stuck, jnp.any)
 
-    def dual_change(self, x: jax.Array, y: jax.Array, dual: jax.Array) -> jax.Array:
-        """How the gradient changes from `x`, where it is `dual`, to the nearby point `y`."""
+    def unflushed(self, params: jax.Array, point: jax.Array) -> jax.Array:
+        """`params`, less the zeros that arithmetic on `point` has made of its least floats."""
+        return params
+
+    def dual_change(self, x: jax.Array, y: jax.Array, rounding: float) -> jax.Array:
+        """How the gradient changes from `x` to a nearby `y`, as far as `rounding` can tell."""
         change = self.dual(y) - self.dual(x)
         return jnp.where(jnp.isfinite(change), change, 0.0)
 

@@ -121,6 +121,16 @@ class Separable(Coordinatewise):
     def edited(self, params: jax.Array, point: jax.Array, tolerance: float) -> jax.Array:
         return ~(jnp.abs(params - point) <= tolerance * jnp.abs(point))
 
+    def unflushed(self, params: jax.Array, point: jax.Array) -> jax.Array:
+        if all(edge is None for edge in self.curve.edges(point)):
+            return params
+        # The whole point shrinks in `p / p.sum()`, but not when a weight is set to 0 on purpose.
+        new, old = (jnp.abs(lax.stop_gradient(x)) for x in (params, point))
+        has_shrunk = jnp.max(new, -1, keepdims=True) < jnp.max(old, -1, keepdims=True)
+        return jnp.where(
+            has_shrunk & (new == 0) & (old > 0) & (old <= 2 * floats.tiny(old)), point, params
+        )
+
     def refreshed(
         self, x: jax.Array, fresh: jax.Array, kept: jax.Array, offset: jax.Array, rounding: float
     ) -> jax.Array:

@@ -67,23 +67,27 @@ class Spectral(OnSpectrum):
         is_barrier = jnp.isinf(self.vector.value(edge + jnp.zeros_like(values)))[..., None]
         return (is_steep & _reaches_beyond(x, y)) | (is_barrier & _reaches_beyond(y, x))
 
-    def dual_change(self, x: jax.Array, y: jax.Array, dual: jax.Array) -> jax.Array:
-        # The mirror maps of two roundings differ wildly on the eigenvalues that both have lost.
-        return self.hessian_product(x / 2 + y / 2, dual, y - x)
+    def dual_change(self, x: jax.Array, y: jax.Array, rounding: float) -> jax.Array:
+        return self._resolved_part(super().dual_change(x, y, rounding), *self._eigh(y), rounding)
 
     def refreshed(
         self, x: jax.Array, fresh: jax.Array, kept: jax.Array, offset: jax.Array, rounding: float
     ) -> jax.Array:
-        if self.vector.curve.edges(diagonal(x))[0] is None:
-            return fresh
         # Without the lift that `inside` gave the point, which would add up over the steps.
         fixed, x, offset = lax.stop_gradient((self, x, offset))
         values, vectors = fixed._eigh(2 * x - fixed.inside(x))
         unlifted = compose(vectors, fixed.vector.to_dual(values, offset[..., 0]), vectors)
-        fresh = with_derivative_of(fresh, unlifted)
-        is_seen = values > max(eps(x) ** 0.5, rounding) * reductions.largest(values)
-        onto_seen = compose(vectors, is_seen.astype(values.dtype), vectors)
-        return kept + _rotate(onto_seen, fresh - kept)
+        change = with_derivative_of(fresh, unlifted) - kept
+        return kept + self._resolved_part(change, values, vectors, rounding)
+
+    def _resolved_part(
+        self, change: jax.Array, values: jax.Array, vectors: jax.Array, rounding: float
+    ) -> jax.Array:
+        """A change of the dual, less its part on the eigenvalues that rounding has lost."""
+        if self.vector.curve.edges(values)[0] is None:
+            return change
+        is_resolved = values > max(eps(values) ** 0.5, rounding) * reductions.largest(values)
+        return _rotate(compose(vectors, is_resolved.astype(values.dtype), vectors), change)
 
     def _eigh(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Decomposes a point, and moves eigenvalues that rounding put outside the support."""

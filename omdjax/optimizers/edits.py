@@ -68,7 +68,7 @@ def _inspect(
         is_stale |= (count == 0) | (jnp.sum(jnp.abs(lax.stop_gradient(params - point))) != 0)
 
     def renew(old: LeafState) -> Outcome:
-        here = point if params is None else _unflushed(geometry, params, point)
+        here = point if params is None else geometry.unflushed(params, point)
         new, fresh = old.replace(point=point), rule.start(geometry, here)
         is_changed, is_large = compare(old.signature, signature)
         # A constant potential can only have been swapped for another, which counts as an edit.
@@ -97,17 +97,8 @@ def _after_edits(
 ) -> LeafState:
     """An edit within rounding moves the dual along, and a larger one derives it again."""
     method = rule.method
-    fixed, before, old, new = lax.stop_gradient((geometry, state, state.point, fresh.point))
+    fixed, old, new = lax.stop_gradient((geometry, state.point, fresh.point))
     edited = fixed.edited(new, old, rounding) | is_new
-    gradient = fixed.shift(lax.stop_gradient(method).last_theta(fixed, before), before.offset)
-    change = jnp.where(edited, 0.0, fixed.dual_change(old, new, gradient))
+    change = jnp.where(edited, 0.0, fixed.dual_change(old, new, rounding))
     state = method.nudged(state, change)
     return method.restarted(geometry, state, fresh, edited, method.last_theta(geometry, state))
-
-
-def _unflushed(geometry: Geometry, params: jax.Array, point: jax.Array) -> jax.Array:
-    """The least float becomes 0 when the whole point shrinks, as in `p / p.sum()`. Undoes that."""
-    new, old = (jnp.abs(lax.stop_gradient(x)) for x in (params, point))
-    has_shrunk = geometry.reduce(new, jnp.max) < geometry.reduce(old, jnp.max)
-    is_flushed = has_shrunk & (new == 0) & (old > 0) & (old <= 2 * floats.tiny(old))
-    return jnp.where(is_flushed, point, params)

@@ -92,6 +92,8 @@ def _usable_cores() -> int:
 
 def _stage(match: Match, state: State, mesh: Any, lanes: int) -> StagedGame:
     """The match, traced for one lane's share of the runs."""
+    if mesh is None and lanes == 1:
+        return StagedGame.of(match, state)
     share = -(-len(state.runs.seed) // lanes)
     like = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), state)
     runs = jax.tree.map(lambda leaf: leaf.update(shape=(share, *leaf.shape[1:])), like.runs)

@@ -31,11 +31,21 @@ def compare(optimizer, x, grad, specs):
     np.testing.assert_allclose(updates, expected, atol=1e-5)
 
 
+def first_use_under_a_mesh(x, grad):
+    """Nothing about this potential has been traced before."""
+    with jax.set_mesh(jax.make_mesh((4,), ("d",))):
+        weights = jnp.arange(1.0, 9.0)
+        weighted = omd.Regularizer(lambda x: jnp.sum(weights * x * jnp.log(x)))
+        point = omd.mirror_step(*jax.device_put((x, grad), P("d")), 1.0, weighted)
+    np.testing.assert_allclose(point, x * np.exp(-grad / np.arange(1, 9)), rtol=1e-5)
+
+
 def main():
     jax.config.update("jax_num_cpu_devices", 4)
     rng = np.random.default_rng(0)
     x, grad = np.full((4, 8), 0.125, np.float32), rng.standard_normal((4, 8), np.float32)
     either = [P("d"), P(None, "d")]
+    first_use_under_a_mesh(x, grad)
     compare(omd.hedge(0.5), x, grad, either)
     compare(omd.hedge(0.5), np.tile(x, 10), np.tile(grad, 10), either[1:])
     compare(omd.ftrl(0.5, omd.soft_exploration(0.1), omd.simplex(cap=0.3)), x, grad, either[1:])

@@ -40,6 +40,8 @@ def assert_workers_agree(expected, folder, arguments):
         with np.load(path) as found:
             assert found["devices"] == 4
             np.testing.assert_array_equal(found["first"], expected["first"])
+            np.testing.assert_array_equal(found["under_a_mesh"], expected["first"])
+            assert "point (3,)" in str(found["message"])
             np.testing.assert_array_equal(found["resumed"], expected["resumed"])
             np.testing.assert_allclose(found["gradient"], expected["gradient"], rtol=1e-5)
 

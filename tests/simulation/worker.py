@@ -5,8 +5,24 @@ import sys
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
+from jax.sharding import NamedSharding, PartitionSpec
 
 import omdjax as omd
+
+
+def failure_on_the_last_device(mesh):
+    """What `check` says on each host, of a point that only one of them holds."""
+    rows, hedge = NamedSharding(mesh, PartitionSpec("rows")), omd.hedge(0.1)
+    x, grad = (
+        jax.make_array_from_callback((4, 2), rows, table.__getitem__)
+        for table in (np.full((4, 2), 0.5, "f"), np.float32([[0, 0]] * 3 + [[0, np.nan]]))
+    )
+    with jax.set_mesh(mesh):
+        _, state = hedge.update(grad, hedge.init(x), x)
+    with pytest.raises(ValueError, match="step failed") as raised:
+        omd.check(state)
+    return str(raised.value)
 
 
 def regrets():
@@ -20,7 +36,11 @@ def regrets():
         return omd.simulate(omd.hedge(rate), environment, rounds=20, key=key, runs=5).regret.sum()
 
     first = bandit(rounds=200)
+    with jax.set_mesh(mesh := jax.make_mesh((jax.device_count(),), ("rows",))):
+        under_a_mesh = np.asarray(bandit(rounds=200).regret)
     return {
+        "under_a_mesh": under_a_mesh,
+        "message": failure_on_the_last_device(mesh),
         "first": np.asarray(first.regret),
         "resumed": np.asarray(bandit(rounds=100, resume=first).regret),
         "gradient": np.asarray(jax.jit(jax.grad(hedge))(jnp.float32(0.3))),
