@@ -1,5 +1,8 @@
 """Compiled code is reused just when it computes the same."""
 
+import functools
+import types
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import omdjax as omd
+from omdjax.compiler.reads import values_read_by
 from omdjax.compiler.staging import stage
 from tests.simulation.learners import Always
 
@@ -102,3 +106,71 @@ def test_games_and_backtests_see_a_changed_schedule(use, caplog):
     with jax.log_compiles():
         assert float(use(omd.hedge(lambda count: 1.0))) == float(use(hedge))
     assert "Compiling" not in caplog.text
+
+
+SETTINGS = {"scale": 1.0}
+
+
+def scale():
+    return SETTINGS["scale"]
+
+
+class GlobalRate(omd.rates.Rate):
+    def update(self, geometry, state, grad, theta):
+        return jnp.full_like(state.offset, scale()), state
+
+
+class GlobalMethod(omd.Method):
+    def aim(self, geometry, state, grad, rate):
+        return omd.Aim(state.dual - jnp.multiply(scale(), grad), rate, state)
+
+
+class GlobalBox(omd.Domain):
+    def maximize(self, problem):
+        return omd.box(-scale(), 1.0).solve(problem)
+
+
+@pytest.mark.first_is_quick
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        omd.mirror_descent(1.0, omd.euclidean(), method=GlobalMethod()),
+        omd.ftrl(GlobalRate(), omd.euclidean()),
+        omd.mirror_descent(9.0, omd.euclidean(), GlobalBox()),
+    ],
+)
+def test_a_users_class_sees_a_changed_global(optimizer, monkeypatch, caplog):
+    def first_point():
+        return optimizer.step(jnp.ones(2), optimizer.init(jnp.zeros(2)))[0]
+
+    assert_allclose(first_point(), -1.0)
+    monkeypatch.setitem(SETTINGS, "scale", 3.0)
+    assert_allclose(first_point(), -3.0)
+    with jax.log_compiles():
+        first_point()
+    assert "Compiling" not in caplog.text
+
+
+def test_what_a_class_reads_is_followed_through_objects_and_wrappers():
+    config, table, module = types.SimpleNamespace(size=1), np.ones(2), types.ModuleType("own")
+    module.level = 1
+    helper = jax.jit(functools.partial(lambda x, by: x * by.sum(), by=table))
+
+    class Reader(omd.Method):
+        constant = 1
+
+        @property
+        def value(self):
+            return [helper(config.size) + module.level for _ in jax.nn.relu(np.exp(table))]
+
+    keys = [values_read_by(Reader())]
+    for change in (
+        lambda: setattr(config, "size", 2),
+        lambda: setattr(module, "level", 2),
+        lambda: setattr(Reader, "constant", 2),
+        lambda: table.fill(2),
+    ):
+        change()
+        keys.append(values_read_by(Reader()))
+        assert keys[-1] == values_read_by(Reader())
+    assert len(set(keys)) == 5

@@ -29,7 +29,7 @@ def pure_key(value: Any) -> Hashable | None:
 
 def is_pure_tree(structure: Any) -> bool:
     node = structure.node_data()
-    is_pure = node is None or node[0].__module__ == "builtins" or _is_pure(node[0].__module__)
+    is_pure = node is None or is_pure_module(node[0].__module__)
     return is_pure and all(map(is_pure_tree, structure.children()))
 
 
@@ -64,6 +64,10 @@ def _parts(value: Any) -> tuple[Any, Any]:
     if _is_pure(kind.__module__) and isinstance(value, tuple):
         return kind, value
     raise _ImpureError
+
+
+def is_pure_module(module: str) -> bool:
+    return module == "builtins" or _is_pure(module)
 
 
 def _is_pure(module: str) -> bool:

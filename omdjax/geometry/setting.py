@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from omdjax.compiler.meshes import apart_from_mesh
+from omdjax.compiler.reads import values_read_by
 from omdjax.domains import Acts, Domain
 from omdjax.domains.layout import Layout
 from omdjax.geometry.base import Geometry
@@ -35,6 +36,7 @@ class Setting:
 
     Attributes:
         order: The size of the matrices, where a coupled potential lives on the definite ones.
+        domain_reads: What a user's domain reads besides its fields, so that `jit` sees a change.
     """
 
     potential: Potential
@@ -44,6 +46,7 @@ class Setting:
     dtype: np.dtype = static()
     traits: Traits = static()
     order: int | None = static()
+    domain_reads: Hashable = static()
 
     def pack(self, array: Any) -> jax.Array:
         """An array of the leaf's shape in the solvers' form and dtype."""
@@ -148,7 +151,7 @@ def _bind(
     if is_concrete(fitted):
         known = (0.0, math.inf) if traits.is_positive else potential.support
         fitted.of_vectors.check(size, *known)
-    return Setting(potential, fitted, layout, acts, dtype, traits, order)
+    return Setting(potential, fitted, layout, acts, dtype, traits, order, values_read_by(domain))
 
 
 def _probe(

@@ -13,6 +13,7 @@ import optax
 
 from omdjax.compiler.meshes import sharded_like
 from omdjax.compiler.precision import full_precision
+from omdjax.compiler.reads import values_read_by
 from omdjax.compiler.stacking import WORTH_STACKING
 from omdjax.domains import Domain
 from omdjax.inputs import holds
@@ -130,6 +131,7 @@ class Algorithm:
         method = self.method.map_trees(lambda tree: trees.spread(tree, params))
         # The potential is traced anew in each call, so that a change of it is seen.
         bind = functools.cache(lambda like: self.regularizer.bind(like, self.domain))
+        reads = values_read_by((self.method, rate if rates is None else None))
         made: dict[Any, Rule] = {}
 
         def rule_for(index: int, like: Any) -> Rule:
@@ -138,7 +140,7 @@ class Algorithm:
                 rate if rates is None else Given(rates[index]),
             )
             like = jax.ShapeDtypeStruct(like.shape, like.dtype)
-            rule = Rule(*own, bind(like), like.dtype, self.regularizer.is_constant)
+            rule = Rule(*own, bind(like), like.dtype, self.regularizer.is_constant, reads)
             return made.setdefault((like, *map(id, jax.tree.leaves(own))), rule)
 
         return rule_for

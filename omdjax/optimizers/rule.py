@@ -1,5 +1,6 @@
 """All that decides the steps of one leaf."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -24,6 +25,7 @@ class Rule(Record):
     setting: Setting
     stored_dtype: Any = static()  # the parameters' own
     is_potential_constant: bool = static()
+    reads: Hashable = static(())  # what a user's method or rate reads besides its fields
 
     def fitted(self) -> "Rule":
         """With the method's and the rate's arrays in the solvers' form."""
