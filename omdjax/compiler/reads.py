@@ -45,7 +45,7 @@ def _snapshot(value: Any, seen: dict[int, Any], depth: int) -> Hashable:
         return np.shape(value), np.asarray(value).tobytes()
     if isinstance(value, numbers.Number | str | bytes):
         return repr(value)
-    label = value.__code__ if isinstance(value, types.FunctionType) else type(value)
+    label: Any = value.__code__ if isinstance(value, types.FunctionType) else type(value)
     label = value if isinstance(value, _KNOWN_BY_IDENTITY) else label
     if id(value) in seen or depth == _DEEPEST:
         return label

@@ -25,7 +25,7 @@ class Rule(Record):
     setting: Setting
     stored_dtype: Any = static()  # the parameters' own
     is_potential_constant: bool = static()
-    reads: Hashable = static(())  # what a user's method or rate reads besides its fields
+    reads: Hashable = static(default=())  # what a user's method or rate reads besides its fields
 
     def fitted(self) -> "Rule":
         """With the method's and the rate's arrays in the solvers' form."""
