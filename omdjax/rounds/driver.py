@@ -97,7 +97,7 @@ def _play_in_calls(
             positions = list(spread(functools.partial(call, np.int32(limit)), positions))
             growth = min(_SECONDS_PER_CALL / (time.perf_counter() - started), _MOST_GROWTH)
             if not positions[0].played.is_fully_addressable:  # All hosts must make the same calls.
-                growth = float(multihost_utils.broadcast_one_to_all(growth))
+                growth = float(multihost_utils.broadcast_one_to_all(np.float32(growth)))
             watch([position.state for position in positions])
             bar.update(limit - played)
             played, stride = limit, unit * max(1, int(stride * growth / unit))

@@ -36,6 +36,7 @@ def assert_workers_agree(expected, folder, arguments):
     finally:
         for process in processes:
             process.kill()
+            process.wait()
     for path in paths:
         with np.load(path) as found:
             assert found["devices"] == 4

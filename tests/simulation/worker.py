@@ -9,6 +9,7 @@ import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 
 import omdjax as omd
+from omdjax.rounds import driver
 
 
 def failure_on_the_last_device(mesh):
@@ -54,6 +55,7 @@ if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", int(devices))
     if cluster:
         address, process = cluster
+        driver._SECONDS_PER_CALL = (1e3, 1e-9)[int(process)]  # as if the hosts' speeds differed
         jax.distributed.initialize(
             address,
             num_processes=2,
