@@ -4,9 +4,9 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 from jax.extend import core
-
-CALLS = frozenset(["jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2"])
 
 
 def is_literal(atom: Any) -> bool:
@@ -41,6 +41,10 @@ def rebind(eqn: core.JaxprEqn, inputs: Sequence[Any]) -> Sequence[Any]:
     """Applies the equation to new inputs."""
     outputs = eqn.primitive.bind(*inputs, **eqn.primitive.get_bind_params(eqn.params))
     return outputs if eqn.primitive.multiple_results else [outputs]
+
+
+def evaluate(jaxpr: core.Jaxpr, inputs: Sequence[Any]) -> list[jax.Array]:
+    return list(map(jnp.asarray, core.jaxpr_as_fun(core.ClosedJaxpr(jaxpr, ()))(*inputs)))
 
 
 def enter(eqn: core.JaxprEqn, inputs: list[Any], apply: Callable[..., Any]) -> list[Any]:

@@ -1,76 +1,127 @@
-"""Sums and extremes over the last axis, in the forms that XLA runs quickly on a CPU."""
+"""Sums and extremes over the last axis, in the forms that XLA runs quickly on a CPU.
+
+They are one primitive, so that the form is chosen once the platform and the whole batch are known.
+"""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend import core
+from jax.interpreters import ad, batching, mlir
 
-_SHORT = 32
-_FEW = 4096  # On fewer entries, XLA's CPU maximum is not vectorised, and a comparison is quicker.
+_SHORT = 32  # entries of a point
+FOR_A_LIBRARY = 2**12  # XLA hands reductions of so many entries to one.
 
-
-def _is_short(x: jax.Array) -> bool:
-    return x.ndim > 0 and 1 < x.shape[-1] <= _SHORT
-
-
-def _in_one_loop(operation: Any, identity: float, *arrays: jax.Array) -> list[jax.Array]:
-    """XLA's CPU kernel for a lone reduction is 5 times slower on short points than that for two."""
-    operands = tuple(jnp.broadcast_arrays(*arrays)) * (2 if len(arrays) == 1 else 1)
-    starts = tuple(np.array(identity, array.dtype) for array in operands)
-    results = lax.reduce(
-        operands, starts, lambda a, b: tuple(map(operation, a, b)), (operands[0].ndim - 1,)
-    )
-    return [result[..., None] for result in results[: len(arrays)]]
+_OPERATIONS = {
+    "max": (lax.max, -np.inf),
+    "sum": (lax.add, 0.0),
+    "largest": (lax.max, -np.inf),
+    "least": (lax.min, np.inf),
+}
 
 
-def _plain_totals(*arrays: jax.Array) -> list[jax.Array]:
-    return [jnp.sum(array, axis=-1, keepdims=True) for array in arrays]
-
-
-@jax.jit
-def _short_totals(*arrays: jax.Array) -> list[jax.Array]:
-    on_cpu = functools.partial(_in_one_loop, lax.add, 0.0)
-    return lax.platform_dependent(*arrays, cpu=on_cpu, default=_plain_totals)
-
-
-@jax.custom_jvp
 def totals(*arrays: jax.Array) -> list[jax.Array]:
-    """The sum over each point, for arrays of one shape. Tangents need `jnp.sum` instead."""
-    return (_short_totals if _is_short(arrays[0]) else _plain_totals)(*arrays)
-
-
-totals.defjvp(lambda primals, tangents: (totals(*primals), _plain_totals(*tangents)))
+    """The sum over each point, for arrays of one shape."""
+    return _over_point.bind(*jnp.broadcast_arrays(*arrays), kind="sum")
 
 
 def total(x: jax.Array) -> jax.Array:
     return totals(x)[0]
 
 
-def _extreme(pick: Any, beats: Any, identity: float) -> Callable[[jax.Array], jax.Array]:
-    def plain(x: jax.Array) -> jax.Array:
-        return lax.reduce(x, np.array(identity, x.dtype), pick, (x.ndim - 1,))[..., None]
-
-    def on_cpu(x: jax.Array) -> jax.Array:
-        if x.shape[-1] > _SHORT and x.size < _FEW:
-            # Only a first round, since devices cannot share a reduction by comparison.
-            start, window = np.array(identity, x.dtype), (1,) * (x.ndim - 1) + (_SHORT,)
-            x = lax.reduce_window(
-                x, start, lambda a, b: lax.select(beats(a, b), a, b), window, window, "SAME"
-            )
-        return _in_one_loop(pick, identity, x)[0] if _is_short(x) else plain(x)
-
-    @jax.custom_batching.custom_vmap
-    def reduce(x: jax.Array) -> jax.Array:
-        return lax.platform_dependent(x, cpu=on_cpu, default=plain)
-
-    reduce.def_vmap(lambda size, is_batched, x: (reduce(x), True))  # To see the whole size.
-    return jax.jit(lambda x: reduce(lax.stop_gradient(x)), inline=True)
+def largest(x: jax.Array) -> jax.Array:
+    """The largest entry of each point, as a constant. A NaN makes it arbitrary."""
+    return _over_point.bind(lax.stop_gradient(jnp.asarray(x)), kind="largest")[0]
 
 
-# The extreme entries of each point, as constants. A NaN makes them arbitrary: only sums keep it.
-largest = _extreme(lax.max, lax.gt, -np.inf)
-least = _extreme(lax.min, lax.lt, np.inf)
+def least(x: jax.Array) -> jax.Array:
+    return _over_point.bind(lax.stop_gradient(jnp.asarray(x)), kind="least")[0]
+
+
+def extremes(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The least and the largest entry of each point, as constants. A NaN shows in one."""
+    high, negated = _over_point.bind(*lax.stop_gradient((x, -x)), kind="max")
+    return -negated, high
+
+
+def _plain(*arrays: jax.Array, kind: str) -> list[jax.Array]:
+    operation, identity = _OPERATIONS[kind]
+    if kind == "sum":
+        return [jnp.sum(x, axis=-1, keepdims=True, dtype=x.dtype) for x in arrays]
+    return [
+        lax.reduce(x, np.array(identity, x.dtype), operation, [x.ndim - 1])[..., None]
+        for x in arrays
+    ]
+
+
+def _on_cpu(*arrays: jax.Array, kind: str) -> list[jax.Array]:
+    """XLA stores what leads to a lone reduction. One of several arrays shares a loop with it.
+
+    That loop is vectorised for extremes, and for sums only if it runs across a point's pieces.
+    """
+    *batch, length = (first := arrays[0]).shape
+    if length < 2 or first.dtype not in (jnp.float32, jnp.float64):
+        return _plain(*arrays, kind=kind)
+    if kind != "sum" and (kind == "max" or length <= _SHORT or first.size < FOR_A_LIBRARY):
+        ranks = _in_one_loop([_ranked(x) for x in arrays], kind, len(batch))
+        return [_ranked(rank, first.dtype)[..., None] for rank in ranks]
+    if length <= _SHORT:
+        return [result[..., None] for result in _in_one_loop(arrays, kind, len(batch))]
+    pieces = next((count for count in (5, 4, 6, 7, 3) if length % count == 0), None)
+    if pieces and len(arrays) > 1:
+        cut = [array.reshape(*batch, pieces, -1) for array in arrays]
+        return _plain(*_in_one_loop(cut, kind, len(batch)), kind=kind)
+    return _plain(*arrays, kind=kind)
+
+
+def _in_one_loop(arrays: Sequence[jax.Array], kind: str, axis: int) -> Sequence[jax.Array]:
+    if len(arrays) == 1:  # XLA would drop a twin that is not used.
+        return [lax.max(*_in_one_loop([*arrays, *arrays], kind, axis))]
+    operation, identity = _OPERATIONS[kind]
+    if jnp.issubdtype(arrays[0].dtype, jnp.integer):
+        limits = np.iinfo(arrays[0].dtype)
+        identity = {0.0: 0, np.inf: limits.max, -np.inf: limits.min}[identity]
+    starts = tuple(np.array(identity, array.dtype) for array in arrays)
+    return lax.reduce(tuple(arrays), starts, lambda a, b: tuple(map(operation, a, b)), [axis])
+
+
+def _ranked(x: jax.Array, dtype: Any = None) -> jax.Array:
+    """Floats as integers in the same order, which compare more quickly; or with `dtype`, back."""
+    bits = lax.bitcast_convert_type(x, f"int{8 * x.dtype.itemsize}")
+    flipped = jnp.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+    return flipped if dtype is None else lax.bitcast_convert_type(flipped, dtype)
+
+
+@functools.lru_cache(maxsize=4096)
+def _types(*avals: Any, kind: str) -> list[Any]:
+    return jax.make_jaxpr(functools.partial(_plain, kind=kind))(*avals).out_avals
+
+
+def _batched(axis: Any, arrays: Any, axes: Any, *, kind: str) -> Any:
+    bring = functools.partial(jax.vmap, lambda *same: same, axis_size=axis.size)
+    return _over_point.bind(*bring(tuple(axes))(*arrays), kind=kind), [0] * len(arrays)
+
+
+def _differentiated(primals: Any, tangents: Any, *, kind: str) -> Any:
+    answers = _over_point.bind(*primals, kind=kind)
+    return answers, [
+        ad.Zero(jax.typeof(answer).to_tangent_aval())
+        if type(tangent) is ad.Zero
+        else _plain(tangent, kind=kind)[0]
+        for answer, tangent in zip(answers, tangents, strict=True)
+    ]
+
+
+_over_point = core.Primitive("over_point")
+_over_point.multiple_results = True
+_over_point.def_impl(_plain)
+_over_point.def_abstract_eval(_types)
+ad.primitive_jvps[_over_point] = _differentiated
+batching.fancy_primitive_batchers[_over_point] = _batched
+mlir.register_lowering(_over_point, mlir.lower_fun(_plain))
+mlir.register_lowering(_over_point, mlir.lower_fun(_on_cpu), platform="cpu")

@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jax.typing import DTypeLike
 
 
@@ -22,11 +21,4 @@ def draw_uniform(key: jax.Array, dtype: DTypeLike) -> jax.Array:
             right = left ^ (right << distance | right >> 32 - distance)
         left, right = left + schedule[group % 3], right + schedule[(group + 1) % 3] + group
     count = ((left ^ right) >> 9).astype(jnp.int32)
-    count = lax.platform_dependent(count, cpu=_computed_once, default=lambda same: same)
     return count.astype(dtype) * 2.0**-23
-
-
-def _computed_once(count: jax.Array) -> jax.Array:
-    """Keeps XLA from repeating a long computation, unvectorised, in each kernel that reads it."""
-    # It never repeats a reduction, whereas some versions ignore `optimization_barrier`.
-    return jnp.max(jnp.stack([count, jnp.int32(0)]))

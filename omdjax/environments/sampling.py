@@ -45,13 +45,20 @@ def _search(weights: jax.Array, target: jax.Array) -> tuple[jax.Array, jax.Array
     # Summed in order, a zero weight ends exactly where it starts, and so holds no target.
     *starts, total = itertools.accumulate(weights, initial=jnp.zeros_like(target))
     target = jnp.minimum(target, total * (1 - jnp.finfo(total.dtype).epsneg))
-    passed = jnp.count_nonzero(jnp.stack(starts) <= target).astype(jnp.int32)
+    index = sum(((at <= target).astype(jnp.int32) for at in starts[1:]), start=jnp.int32(0))
     start = functools.reduce(jnp.maximum, [jnp.where(at <= target, at, 0) for at in starts])
-    return jnp.maximum(passed - 1, 0), target - start
+    return index, target - start
 
 
 def pick(values: jax.Array, index: jax.Array) -> jax.Array:
     """`values[index]` for an index known to be in range."""
+    if values.ndim == 1 and len(values) <= _UNROLLED and jnp.ndim(index) == 0:
+        # Unlike a lookup, comparisons are vectorised across runs.
+        return functools.reduce(
+            lambda found, at: jnp.where(index == at, values[at], found),
+            range(1, len(values)),
+            values[0],
+        )
     return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 

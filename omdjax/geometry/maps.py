@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from omdjax.compiler.deferred import COLD, defer
 from omdjax.compiler.meshes import sharded_like
 from omdjax.compiler.precision import full_precision
 from omdjax.geometry import bregman, moves
@@ -67,8 +68,11 @@ def _maximize(setting: Setting, theta: jax.Array) -> tuple[Geometry, Solution]:
 
 @_compiled
 def inverse_map(setting: Setting, theta: jax.Array) -> jax.Array:
-    _, found = _maximize(setting, setting.pack(theta))
-    return setting.layout.unpack(spoil(found.point, found.failure)).astype(theta.dtype)
+    def solve(theta: jax.Array) -> jax.Array:
+        _, found = _maximize(setting, setting.pack(theta))
+        return setting.layout.unpack(spoil(found.point, found.failure)).astype(theta.dtype)
+
+    return defer(solve, theta, tactic=COLD)
 
 
 @_compiled
@@ -81,8 +85,11 @@ def conjugate(setting: Setting, theta: jax.Array) -> jax.Array:
 
 @_compiled
 def project(setting: Setting, y: jax.Array) -> jax.Array:
-    start = setting.pack(y)
-    geometry = setting.geometry(start)
-    found = geometry.solve(geometry.dual(start), origin_offset(geometry, start), start)
-    point = moves.as_stored(geometry, found.point, found.dual, y)
-    return setting.layout.unpack(spoil(point, found.failure)).astype(y.dtype)
+    def solve(y: jax.Array) -> jax.Array:
+        start = setting.pack(y)
+        geometry = setting.geometry(start)
+        found = geometry.solve(geometry.dual(start), origin_offset(geometry, start), start)
+        point = moves.as_stored(geometry, found.point, found.dual, y)
+        return setting.layout.unpack(spoil(point, found.failure)).astype(y.dtype)
+
+    return defer(solve, y, tactic=COLD)

@@ -65,10 +65,10 @@ def as_stored(geometry: Geometry, point: jax.Array, dual: jax.Array, like: Any) 
     return with_derivative_of(point, rounded(guarded, like.dtype))
 
 
-def update_to(
+def reached_from(
     geometry: Geometry, params: jax.Array, point: jax.Array, dual: jax.Array, like: Any
-) -> tuple[jax.Array, jax.Array]:
-    """The update that takes `params` to the stored `point`, and where the addition lands.
+) -> jax.Array:
+    """Where `params` lands when the update towards the stored `point` is added to it.
 
     The addition rounds to the precision of `params`. Where that would cross a limit, the update
     stops one float short of it.
@@ -81,6 +81,4 @@ def update_to(
             crosses = inwards * rounded(landing, like.dtype) < inwards * rounded(limit, like.dtype)
             shortened = rounded(update + inwards * floats.eps(like) * jnp.abs(update), like.dtype)
             update = jnp.where(crosses, shortened, update)
-    update = with_derivative_of(point - params, update)
-    landing = params + update
-    return update, with_derivative_of(landing, rounded(lax.stop_gradient(landing), like.dtype))
+    return with_derivative_of(point, rounded(start + update, like.dtype))

@@ -42,6 +42,7 @@ def _follow_differentiably(
 ) -> Outcome:
     is_stale, renew = _inspect(rule, geometry, state, params, count)
     if params is not None:  # An edit too small to see still has a derivative.
+        is_stale |= count == 0
         edit = with_derivative_of(params - state.point, jnp.zeros_like(params))
         gradient = geometry.shift(rule.method.last_theta(geometry, state), state.offset)
         change = geometry.hessian_product(state.point + edit / 2, gradient, edit)
@@ -65,7 +66,8 @@ def _inspect(
     rounding = 2 * float(jnp.finfo(rule.stored_dtype).eps) + 14 * floats.eps(point)
     is_stale = signature != state.signature
     if params is not None:
-        is_stale |= (count == 0) | (jnp.sum(jnp.abs(lax.stop_gradient(params - point))) != 0)
+        is_stale |= jnp.sum(jnp.abs(lax.stop_gradient(params - point))) != 0
+        is_stale |= (count == 0) & jnp.any(state.failure != 0)
 
     def renew(old: LeafState) -> Outcome:
         here = point if params is None else geometry.unflushed(params, point)

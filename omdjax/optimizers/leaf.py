@@ -1,17 +1,20 @@
 """The compiled start and step of one leaf, from and to the stored state."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from omdjax.compiler.branching import only_if
+from omdjax.compiler.deferred import defer
+from omdjax.compiler.fusion import in_place
 from omdjax.compiler.meshes import sharded_like
-from omdjax.compiler.stacking import map_stacked
+from omdjax.compiler.stacking import WORTH_STACKING, map_stacked
 from omdjax.geometry import moves
 from omdjax.geometry.base import Geometry
+from omdjax.inputs import working_dtype
 from omdjax.methods import LeafState
 from omdjax.optimizers.edits import follow
 from omdjax.optimizers.rule import Rule
@@ -27,32 +30,66 @@ def start(rule: Rule, params: jax.Array) -> LeafState:
     return rule.store(state.replace(dual=dual))
 
 
-@functools.partial(jax.jit, static_argnames="as_update")
-def step_stacked(rule: Rule, count: jax.Array, leaves: list[Any], as_update: bool) -> list[Any]:
-    """`step` for like leaves, each given as its state, gradient, hint and parameters."""
-    one = sharded_like(leaves[0][0].point, functools.partial(step, as_update=as_update))
-    return map_stacked(lambda leaf: one(rule, count, *leaf), leaves, count)
+class Leaf(NamedTuple):
+    """What a step is given, besides the state."""
+
+    grad: jax.Array
+    hint: jax.Array | None
+    params: jax.Array | None
+
+
+Outcome = tuple[LeafState, jax.Array]  # The state, and the failures of the last step alone.
 
 
 @jax.jit
 def first_step(rule: Rule, params: jax.Array, grad: jax.Array) -> jax.Array:
     """The point after one step from `params`."""
-    return step(rule, jnp.int32(0), start(rule, params), grad, None, None)[0]
+
+    def from_start(x: jax.Array) -> jax.Array:
+        return result_of(_step(rule, jnp.int32(0), start(rule, x), Leaf(grad, None, None), False))
+
+    return defer(from_start, params)
+
+
+def step_alike(
+    rule: Rule, count: jax.Array, leaves: list[tuple[LeafState, Leaf]], as_update: bool
+) -> list[Outcome]:
+    """Steps leaves of one type."""
+    if len(leaves) >= WORTH_STACKING:
+        return _step_stacked(rule, count, leaves, as_update)
+    one = sharded_like(leaves[0][0].point, functools.partial(step, as_update=as_update))
+    return [one(rule, count, *leaf) for leaf in leaves]
 
 
 @functools.partial(jax.jit, static_argnames="as_update")
-def step(
-    rule: Rule,
-    count: jax.Array,
-    stored: LeafState,
-    grad: jax.Array,
-    hint: jax.Array | None,
-    params: jax.Array | None,
-    as_update: bool = False,
-) -> tuple[jax.Array, LeafState]:
-    """The new point or the update that reaches it, and the new state."""
+def _step_stacked(
+    rule: Rule, count: jax.Array, leaves: list[tuple[LeafState, Leaf]], as_update: bool
+) -> list[Outcome]:
+    return map_stacked(lambda leaf: step_alike(rule, count, [leaf], as_update)[0], leaves)
+
+
+@functools.partial(jax.jit, static_argnames="as_update")
+def step(rule: Rule, count: jax.Array, stored: LeafState, given: Leaf, as_update: bool) -> Outcome:
+    return defer(lambda last: _step(rule, count, last[0], given, as_update), unstepped(stored))
+
+
+def unstepped(stored: LeafState) -> Outcome:
+    """What a step's outcome replaces."""
+    return stored, stored.failure
+
+
+@jax.jit
+def result_of(outcome: Outcome, params: jax.Array | None = None) -> jax.Array:
+    """The new point, or the update that takes `params` exactly there. NaN where it has failed."""
+    point, failure = outcome[0].point, outcome[1]
+    wide = working_dtype(point.dtype)
+    result = point if params is None else point.astype(wide) - params.astype(wide)
+    return spoil(result, failure).astype(point.dtype)
+
+
+def _step(rule: Rule, count: jax.Array, stored: LeafState, given: Leaf, as_update: bool) -> Outcome:
     rule, setting, before = rule.fitted(), rule.setting, rule.load(stored)
-    grad, hint, params = jax.tree.map(setting.pack, (grad, hint, params))
+    grad, hint, params = jax.tree.map(setting.pack, given)
     here = before.point if params is None else params
     geometry = setting.geometry(here)
     # Without parameters, only a bad first point can be outside.
@@ -69,15 +106,16 @@ def step(
 
     failure = _diagnose(rule, geometry, rate, (grad, hint), found.failure)
     failure = flag(outside, Failure.OUTSIDE_SUPPORT, failure)
-    result = landing = moves.as_stored(geometry, found.point, found.dual, stored.point)
+    landing = moves.as_stored(geometry, found.point, found.dual, stored.point)
     if as_update:
-        result, landing = moves.update_to(geometry, here, result, found.dual, stored.point)
+        landing = moves.reached_from(geometry, here, landing, found.dual, stored.point)
     # A point that fails keeps all that it had, and the code of its first failure.
     first_cause = jnp.where(before.failure == 0, failure, before.failure)
     after = after.replace(point=landing, failure=first_cause)
     after = before.replace(signature=None, failure=None).where(failure != 0, after)
-    result = setting.layout.unpack(spoil(result, failure)).astype(rule.stored_dtype)
-    return result, rule.store(after)
+    point, rest = in_place(after.point, after.replace(point=None, signature=None), failure)
+    after = after.replace(**vars(rest), point=point)
+    return rule.store(after), setting.layout.unpack(failure)
 
 
 def _diagnose(

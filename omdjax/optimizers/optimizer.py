@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from omdjax.compiler.deferred import OF_PARTS, defer
 from omdjax.compiler.meshes import sharded_like
 from omdjax.compiler.precision import full_precision
 from omdjax.compiler.reads import values_read_by
-from omdjax.compiler.stacking import WORTH_STACKING
 from omdjax.domains import Domain
 from omdjax.inputs import holds
 from omdjax.methods import LeafState, Method
@@ -27,7 +27,7 @@ from omdjax.rates.base import Given
 from omdjax.regularizers import Regularizer
 
 # Leaves of one shape up to this size step together, which compiles and runs quicker.
-_SMALL_LEAF = 2**14
+_SMALL_LEAF = 2**16
 
 _increment = jax.jit(optax.safe_increment)
 
@@ -77,29 +77,34 @@ class Algorithm:
         leaves, rules, groups = {}, {}, collections.defaultdict(list)
         for index, ((path, like), *own) in enumerate(zip(named, *columns, strict=True)):
             with naming(leaf_name(path)):
-                leaves[index] = states[index], *self._checked(like, *own)
+                checked = self._checked(like, *own)
                 if like.size:  # An empty leaf is its own result.
-                    rules[index] = rule = rule_for(index, like)
-                    kind = id(rule), jax.typeof(like), leaves[index][1].dtype
+                    leaves[index], rules[index] = checked, rule_for(index, like)
+                    kind = id(rules[index]), jax.typeof(like), checked.grad.dtype
                     groups[kind if like.size <= _SMALL_LEAF else index].append(index)
-        for group in groups.values():
-            rule, (path, like) = rules[group[0]], named[group[0]]
-            with naming(leaf_name(path)), full_precision():
-                if len(group) >= WORTH_STACKING:
-                    stack = [leaves[index] for index in group]
-                    outcomes = leaf.step_stacked(rule, state.count, stack, as_update)
-                else:
-                    step = sharded_like(like, functools.partial(leaf.step, as_update=as_update))
-                    outcomes = [step(rule, state.count, *leaves[index]) for index in group]
-            for index, outcome in zip(group, outcomes, strict=True):
-                results[index], states[index] = outcome
+
+        def step_all(last: dict[int, leaf.Outcome]) -> dict[int, leaf.Outcome]:
+            outcomes: dict[int, leaf.Outcome] = {}
+            for group in groups.values():
+                alike = [(last[index][0], leaves[index]) for index in group]
+                with naming(leaf_name(named[group[0]][0])), full_precision():
+                    stepped = leaf.step_alike(rules[group[0]], state.count, alike, as_update)
+                outcomes.update(zip(group, stepped, strict=True))
+            return outcomes
+
+        last = {index: leaf.unstepped(states[index]) for index in leaves}
+        # An accelerator then verifies the whole tree at once.
+        outcomes = defer(step_all, last, tactic=OF_PARTS) if len(last) > 1 else step_all(last)
+        for index, outcome in outcomes.items():
+            results[index] = leaf.result_of(outcome, leaves[index].params if as_update else None)
+            states[index] = outcome[0]
         return jax.tree.unflatten(structure, results), trees.joined(
             state, _increment(state.count), states
         )
 
-    def _checked(self, like: Any, grad: Any, hint: Any, params: Any) -> tuple[Any, Any, Any]:
+    def _checked(self, like: Any, grad: Any, hint: Any, params: Any) -> leaf.Leaf:
         domain = self.domain if self.method.ignores_offset else None
-        return (
+        return leaf.Leaf(
             as_gradient("The gradient", grad, like, domain),
             None if hint is None else as_gradient("The hint", hint, like, domain),
             None if params is None else as_gradient("It", as_parameter(params), like, None),

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from omdjax.compiler.jaxprs import CALLS, enter, interpret
+from omdjax.compiler.jaxprs import enter, interpret
+from omdjax.compiler.operations import CALLS
 from omdjax.inputs import is_concrete
 from omdjax.potentials import tracing
 from omdjax.potentials.operations import JAX, NUMPY, SWITCHES, Operations

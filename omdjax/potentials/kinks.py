@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from omdjax.compiler.jaxprs import CALLS, enter, interpret, primitives
+from omdjax.compiler.jaxprs import enter, interpret, primitives
 from omdjax.compiler.meshes import eagerly
+from omdjax.compiler.operations import CALLS
 from omdjax.potentials.tracing import Trace, bind
 
 _STEP = 2.0**-18  # of a segment: some tens of floats in float32

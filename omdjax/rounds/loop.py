@@ -10,6 +10,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from omdjax.compiler.staging import Program, stage
 from omdjax.records import pytree, static
+from omdjax.rounds.stretches import repeat
 
 
 class Game:
@@ -59,9 +60,6 @@ class StagedGame:
     @property
     def jaxprs(self) -> list[Any]:
         return [self.play_round.code.jaxpr, self.record.code.jaxpr]
-
-    def repeat(self, state: Any, rounds: Any) -> Any:
-        return lax.fori_loop(0, rounds, lambda _, state: self.play_round(state), state)
 
 
 class Position(NamedTuple):
@@ -114,7 +112,7 @@ def play_until(
             length = jnp.minimum(stops[taken], limit) - played
             if game.rounds_per_test is not None:
                 length = jnp.minimum(length, game.rounds_per_test)
-            state, played = game.repeat(state, length), played + length
+            state, played = repeat(game.play_round, state, length), played + length
             record = game.record(state, played)
             records = jax.tree.map(lambda kept, new: kept.at[taken].set(new), records, record)
             taken += jnp.int32(played == stops[taken])
@@ -141,17 +139,12 @@ def play_differentiably(
         @functools.partial(jax.checkpoint, prevent_cse=False)
         def stretch(state: Any, span: tuple[jax.Array, jax.Array]) -> tuple[Any, Any]:
             gap, played = span
-
-            def play_or_wait(index: jax.Array, state: Any) -> Any:
-                return lax.cond(index < gap, lambda: game.play_round(state), lambda: state)
-
-            if min(gaps) == longest:
-                state = game.repeat(state, longest)
-            else:
-                state = lax.fori_loop(0, longest, play_or_wait, state)
+            state = repeat(
+                game.play_round, state, longest if min(gaps) == longest else gap, longest
+            )
             return state, game.record(state, played)
 
-        state = game.repeat(state, head) if head else state
+        state = repeat(game.play_round, state, head)
         return lax.scan(stretch, state, (jnp.int32(gaps), jnp.int32(stops)))
 
     return _on_each_device(whole, mesh, game)(state)

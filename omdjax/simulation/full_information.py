@@ -82,7 +82,7 @@ class FullInformation(Learner):
         return dense(losses)
 
     def cost(self, losses: Losses, action: jax.Array) -> jax.Array:
-        return jnp.real(jnp.vdot(dense(losses), action, precision="highest"))
+        return jnp.sum(jnp.real(jnp.conj(dense(losses)) * action))
 
     def least_cost(self, losses: jax.Array) -> jax.Array:
         return self.domain.linear_minimum(losses)

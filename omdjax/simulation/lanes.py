@@ -92,24 +92,23 @@ def _usable_cores() -> int:
 
 def _stage(match: Match, state: State, mesh: Any, lanes: int) -> StagedGame:
     """The match, traced for one lane's share of the runs."""
-    if mesh is None and lanes == 1:
-        return StagedGame.of(match, state)
     share = -(-len(state.runs.seed) // lanes)
     like = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), state)
-    runs = jax.tree.map(lambda leaf: leaf.update(shape=(share, *leaf.shape[1:])), like.runs)
+    runs = jax.tree.map(lambda leaf: leaf.update(shape=(*leaf.shape[1:], share)), like.runs)
     with contextlib.nullcontext() if mesh is None else apart_from_mesh():
         return StagedGame.of(match, like._replace(runs=runs))
 
 
 @functools.partial(jax.jit, static_argnames=("mesh", "lanes"))
 def _split(state: State, *, mesh: Any, lanes: int) -> list[State]:
-    """Splits the runs into equal lanes. The last run fills the gaps."""
+    """Splits the runs into equal lanes, on the last axis. The last run fills the gaps."""
     runs = len(state.runs.seed)
     share = -(-runs // lanes)
 
     def lane(state: State, index: Any) -> State:
         own = jnp.minimum(index * share + jnp.arange(share, dtype=jnp.int32), runs - 1)
-        return state._replace(runs=jax.tree.map(lambda leaf: leaf[own], state.runs))
+        last = jax.tree.map(lambda leaf: jnp.moveaxis(leaf[own], 0, -1), state.runs)
+        return state._replace(runs=last)
 
     if mesh is None:
         return [lane(state, index) for index in range(lanes)]
@@ -128,7 +127,10 @@ def _join(outcomes: list[tuple[State, Record]], *, mesh: Any, runs: int) -> tupl
 
     def merge(stacked: tuple[State, Record]) -> tuple[State, Record]:
         state, records = stacked
-        by_run = state.runs, jax.tree.map(lambda leaf: jnp.swapaxes(leaf, 1, 2), records)
+        by_run = (
+            jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 1), state.runs),
+            jax.tree.map(lambda leaf: jnp.swapaxes(leaf, 1, 2), records),
+        )
         own, records = jax.tree.map(lambda leaf: jnp.concatenate(leaf)[:runs], by_run)
         shared = jax.tree.map(lambda leaf: leaf[0], state)
         return shared._replace(runs=own), records._replace(failure=records.failure[:, -1])

@@ -1,11 +1,13 @@
 """A learner against an environment: the state of the runs, one round, and a record."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from omdjax.compiler.deferred import defer
 from omdjax.environments.base import Environment, Losses, dense
 from omdjax.records import pytree
 from omdjax.rounds import Game
@@ -18,7 +20,7 @@ _SETUP, _LEARNER, _ENVIRONMENT = range(3)  # a run's streams of random numbers
 
 
 class Run(NamedTuple):
-    """One run. In a `State` each array has a leading axis of runs."""
+    """One run. In a `State` each array has an axis of runs: the first, or the last during play."""
 
     seed: jax.Array  # two words
     learner: Any
@@ -116,11 +118,8 @@ class Match(Game):
         return Run(seed, learner, memory, Sum(zero, zero), own, failure), shared
 
     def play_round(self, state: State) -> State:
-        if len(state.runs.seed) > 1:
-            runs = jax.vmap(self._play_run, (0, None))(state.runs, state.round)
-        else:  # Under vmap, a solver's conditionals would run both of their branches.
-            run = self._play_run(jax.tree.map(lambda leaf: leaf[0], state.runs), state.round)
-            runs = jax.tree.map(lambda leaf: leaf[None], run)
+        play_run = functools.partial(defer, self._play_run)
+        runs = jax.vmap(play_run, (-1, None), -1)(state.runs, state.round)
         hindsight = state.hindsight
         if hindsight is not None:
             hindsight = hindsight.add(dense(self._mean_terms(state.round, None)))
@@ -166,7 +165,7 @@ class Match(Game):
             tracked = None if self.track is None else jnp.asarray(self.track(run.learner))
             return Record(jnp.where(failure == 0, regret, jnp.nan), tracked, failure)
 
-        return jax.vmap(record_run)(state.runs)
+        return jax.vmap(record_run, -1)(state.runs)
 
 
 def _same_dtype(old: jax.Array, new: Any) -> jax.Array:

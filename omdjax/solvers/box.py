@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from omdjax.compiler.reductions import extremes
 from omdjax.solvers import floats
 from omdjax.solvers.curves import Bounds, Curve, fill, lifted
 from omdjax.solvers.failure import Failure, flag
@@ -150,8 +151,17 @@ def _tangent(problem: Problem, change: Problem, x: jax.Array) -> jax.Array:
 
 def on_box(problem: Problem) -> Solution:
     x = maximize(problem)
-    failed = ~floats.all_finite(x)
+    failed = ~floats.all_finite(_deciding_entries(problem, x))
     if problem.lower is not None and problem.upper is not None:
         failed |= ~floats.everywhere(problem.lower <= problem.upper)
     dual = clamp(problem.theta, *problem.dual_bounds)
     return Solution.unshifted(x, dual, flag(failed, Failure.NO_SOLUTION), dual != problem.theta)
+
+
+def _deciding_entries(problem: Problem, x: jax.Array) -> jax.Array:
+    """Entries that are finite if all of `x` is, and if possible need no `x` in memory."""
+    bounds = [bound for bound in (problem.lower, problem.upper) if bound is not None]
+    if not problem.curve.has_closed_form or any(bound.shape[-1] > 1 for bound in bounds):
+        return x
+    ends = jnp.concatenate(extremes(problem.theta), axis=-1)
+    return lax.stop_gradient(problem).point(ends, ends)

@@ -112,7 +112,7 @@ class Power(Family):
         return power(self._reciprocal(theta), -1 / self.exponent)
 
     def _reciprocal(self, theta: jax.Array) -> jax.Array:
-        return 1 / jnp.abs(jnp.maximum(theta / self.scale, 0.0))
+        return 1 / jnp.abs(floats.clamp(theta / self.scale, 0.0, None))
 
     def slope(self, theta: jax.Array, x: jax.Array) -> jax.Array:
         if self._is_shifted or self.exponent > 0:
@@ -173,11 +173,13 @@ class Arcsinh(Family):
     def backward(self, theta: jax.Array) -> jax.Array:
         # Splitting the exponent keeps a tiny width times a huge sinh in range.
         t = theta / self.scale
-        series = lift(0.0, t)
-        for k in range(jnp.finfo(t.dtype).bits // 8, -1, -1):
+        terms = jnp.finfo(t.dtype).bits // 8
+        series = lift(self.width / math.factorial(2 * terms + 1), t)
+        for k in reversed(range(terms)):
             series = series * (t * t) + self.width / math.factorial(2 * k + 1)
         root = jnp.exp(jnp.abs(t) / 2)
-        size = (self.width / 2 * root) * root - self.width / 2 / (root * root)
+        square = floats.clamp(root * root, 1.0, None)  # XLA would divide by way of a second `exp`.
+        size = (self.width / 2 * root) * root - self.width / 2 / square
         return jnp.where(jnp.abs(t) < 1, t * series, jnp.where(t < 0, -size, size))
 
     def sensitivity(self, x: jax.Array) -> jax.Array:

@@ -1,14 +1,13 @@
 """Finds the multiplier of a fixed sum: by quick steps first, and with safeguards if those fail."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from omdjax.compiler import reductions
-from omdjax.compiler.branching import anywhere, only_if
+from omdjax.compiler.branching import iterate, only_if
 from omdjax.compiler.reductions import largest, total
 from omdjax.solvers import floats
 from omdjax.solvers.box import Problem
@@ -18,9 +17,21 @@ from omdjax.solvers.floats import clamp, divide_or_zero, eps
 from omdjax.solvers.roots import Probe, find_root
 
 _QUICK_STEPS = 16
+import os
+
+_LONG = int(os.environ.get("LONG", 128))
 
 Answer = tuple[jax.Array, jax.Array, jax.Array]
 Bracket = tuple[jax.Array, jax.Array]
+
+
+class _Reading(NamedTuple):
+    """What one multiplier gives."""
+
+    point: jax.Array
+    excess: jax.Array  # of its sum over the mass
+    step: jax.Array  # of the multiplier
+    is_last: jax.Array  # whether that step reaches the answer
 
 
 def find_multiplier(problem: Problem, mass: jax.Array) -> Answer:
@@ -78,73 +89,102 @@ def _limit(problem: Problem, mass: jax.Array) -> Callable[[jax.Array], jax.Array
 
 def _newton_step(current: jax.Array, mass: jax.Array, slope: jax.Array, p: float) -> jax.Array:
     """Newton's step on the p-th power of the sum, which is nearly linear in the multiplier."""
-    ratio = mass / current
-    linear = (mass - current) / slope
+    ratio = current / mass
     near = eps(mass) ** 0.5
     if p == 1:  # The sum is linear between bounds, but far off it grows as more of them let go.
         p, near = 0.0, 0.25
-    gain = jnp.log(ratio) if abs(p) < 0.1 else (floats.power(ratio, p) - 1) / p
+    gain = -jnp.log(ratio) if abs(p) < 0.1 else (floats.power(ratio, -p) - 1) / p
     bent = (ratio > 0) & (jnp.abs(ratio - 1) > near)
-    return jnp.where(bent, gain * current / slope, linear)
+    return jnp.where(bent, gain * current, mass - current) / slope
 
 
-def _probe(problem: Problem, mass: jax.Array, guess: jax.Array) -> Callable[[jax.Array], Probe]:
-    """Newton's step on the multiplier, from an exact inverse, which is the byproduct."""
-    curve, limit = problem.curve, _limit(problem, mass)
+def _probe(problem: Problem, mass: jax.Array, guess: jax.Array) -> Callable[..., _Reading]:
+    """Newton's step on the multiplier, from an exact inverse."""
+    curve = problem.curve
     exponent = curve.exponent if isinstance(curve, Family) else 0.0
     tolerance = 4 * eps(mass) * _size(problem, mass)
 
-    def probe(shift: jax.Array) -> Probe:
-        x = problem.point(problem.theta + problem.weigh(shift), guess)
+    def probe(theta: jax.Array, shift: jax.Array) -> _Reading:
+        x = problem.point(theta, guess)
         lower, upper = fill((problem.lower, problem.upper), x)
         sensitivity = curve.sensitivity(x)
         sensitivity = jnp.where((lower < x) & (x < upper) & (sensitivity > 0), sensitivity, 0.0)
         current, slope = reductions.totals(x, problem.weigh(sensitivity))
-        settled = jnp.abs(current - mass) <= tolerance
-        step = jnp.where(settled, 0.0, _newton_step(current, mass, slope, exponent))
-        return Probe(current - mass, limit(shift + step), settled, x)
+        excess = current - mass
+        is_close = jnp.abs(excess) <= tolerance
+        step = jnp.where(is_close, 0.0, _newton_step(current, mass, slope, exponent))
+        if exponent == 1 and problem.upper is None:  # A step down a convex sum cannot overshoot.
+            is_close |= (excess > 0) & (excess <= 16 * tolerance)
+        return _Reading(x, excess, step, is_close)
 
     return probe
 
 
-def _plain_probe(problem: Problem, mass: jax.Array, curve: Family) -> Callable[[jax.Array], Probe]:
+def _plain_probe(mass: jax.Array, curve: Family, size: int) -> Callable[..., _Reading]:
     """The same where nothing binds, so that a step which barely moves a weight needs no check."""
-    limit = _limit(problem, mass)
+    p = curve.exponent
+    is_bent = p < 0 and size > _LONG
 
-    def probe(shift: jax.Array) -> Probe:
-        x = curve.backward(problem.theta + shift)
-        current, slope = reductions.totals(x, curve.slope(problem.theta + shift, x))
-        step = _newton_step(current, mass, slope, curve.exponent)
+    def probe(theta: jax.Array, shift: jax.Array) -> _Reading:
+        x = curve.backward(theta)
+        slopes = curve.slope(theta, x)
+        if is_bent:
+            # Small weights hardly move. The bend of the sum tells how much of it does.
+            bends = slopes * (slopes / x)
+            current, slope, bend = reductions.totals(x, slopes, jnp.where(x > 0, bends, 0.0))
+            idle = jnp.minimum(current - slope * (slope / bend), 0.9 * mass)
+            step = _newton_step(current - idle, mass - idle, slope, p)
+            reach = 2 * eps(x) ** (1 / 3)
+        else:
+            current, slope = reductions.totals(x, slopes)
+            step, reach = _newton_step(current, mass, slope, p), 4 * eps(x) ** 0.5
         top = curve.backward(shift)
-        move = jnp.abs(step) * curve.slope(shift, top) * (1 + abs(curve.exponent))
-        close = (move <= 4 * eps(x) ** 0.5 * top) & (jnp.abs(current - mass) <= mass / 64)
-        return Probe(current - mass, limit(shift + step), close)
+        move = jnp.abs(step) * curve.slope(shift, top) * (1 + abs(p))
+        is_close = (move <= reach * top) & (jnp.abs(current - mass) <= mass / 64)
+        return _Reading(x, current - mass, step, is_close)
 
     return probe
 
 
 def _newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Answer:
     """Steps the multiplier of a closed form: quick, but it may not settle."""
-    if isinstance(problem.curve, Family) and _is_plain(problem):
-        probe = _plain_probe(problem, mass, problem.curve)
+    is_smooth = isinstance(problem.curve, Family) and _is_plain(problem)
+    if is_smooth:
+        probe = _plain_probe(mass, problem.curve, problem.theta.shape[-1])
     else:
         probe = _probe(problem, mass, problem.guess)
-    bracket = _bracket(problem, mass, start)
+    bracket, limit = _bracket(problem, mass, start), _limit(problem, mass)
     start = start if bracket is None else clamp(start, *bracket)
 
-    def improve(carry: Any) -> Any:
-        count, shift, bracket, was_settled = carry
-        residual, proposal, settled, _ = probe(shift)
-        if bracket is not None:
-            bracket, proposal = _narrow(bracket, shift, residual, proposal)
-            proposal = jnp.where(settled, shift, proposal)
-        return count + 1, jnp.where(was_settled, shift, proposal), bracket, was_settled | settled
+    def dual(shift: jax.Array, rest: jax.Array | None) -> jax.Array:
+        """Near a bound the sum needs more digits than one float has, and `rest` holds those."""
+        theta = problem.theta + problem.weigh(shift)
+        return theta if rest is None else theta + problem.weigh(rest)
 
-    first = jnp.int32(0), start, bracket, jnp.zeros_like(start, bool)
-    _, shift, _, settled = lax.while_loop(
-        lambda carry: (carry[0] < _QUICK_STEPS) & anywhere(~carry[-1]), improve, first
-    )
-    return problem.point(problem.theta + problem.weigh(shift), problem.guess), shift, settled
+    def improve(carry: Any) -> Any:
+        count, (shift, rest), bracket, was_settled = carry
+        _, excess, step, settled = probe(dual(shift, rest), shift)
+        step = step if rest is None else step + rest
+        proposal = aim = shift + step
+        if bracket is not None:
+            bracket, proposal = _narrow(bracket, shift, excess, limit(aim))
+            proposal = jnp.where(settled, aim, proposal)
+        else:
+            proposal = limit(aim)
+        left = None if rest is None else jnp.where(proposal == aim, step - (aim - shift), 0.0)
+        both = jax.tree.map(
+            lambda old, new: jnp.where(was_settled, old, new), (shift, rest), (proposal, left)
+        )
+        return count + 1, both, bracket, was_settled | settled
+
+    rest = None if is_smooth else jnp.zeros_like(start)
+    first = jnp.int32(0), (start, rest), bracket, jnp.zeros_like(start, bool)
+    _, (shift, rest), _, settled = iterate(improve, _is_unsettled, first, usual=2)
+    return problem.point(dual(shift, rest), problem.guess), shift, settled
+
+
+def _is_unsettled(carry: Any) -> jax.Array:
+    return (carry[0] < _QUICK_STEPS) & ~carry[-1]
 
 
 def _bracket(problem: Problem, mass: jax.Array, like: jax.Array) -> Bracket | None:
@@ -168,19 +208,32 @@ def _narrow(
     """The bracket after a trial of `shift`, and its middle in place of a proposal outside it."""
     low = jnp.where(residual > 0, bracket[0], shift)
     high = jnp.where(residual > 0, shift, bracket[1])
-    return (low, high), jnp.where((low < proposal) & (proposal < high), proposal, (low + high) / 2)
+    is_inside = ((low < proposal) & (proposal < high)) | (proposal == shift)
+    return (low, high), jnp.where(is_inside, proposal, (low + high) / 2)
 
 
 def _search(
     problem: Problem, mass: jax.Array, start: jax.Array, guess: jax.Array, skip: jax.Array
 ) -> Answer:
     """The safeguarded search. Where the sum jumps between two floats, it blends their points."""
-    root = find_root(_probe(problem, mass, guess), start, skip=skip, byproduct=guess)
-    floor = floor_of(problem)
-    low, high = (
-        clamp(point, None, above_floor(mass, floor, problem.theta.shape[-1]) + floor)
-        for point in root.byproducts
+    read, limit = _probe(problem, mass, guess), _limit(problem, mass)
+    keeps_points = not problem.curve.has_closed_form  # Others cost less to recompute than to hold.
+
+    def probe(shift: jax.Array) -> Probe:
+        x, excess, step, _ = read(problem.theta + problem.weigh(shift), shift)
+        is_close = jnp.abs(excess) <= 4 * eps(mass) * _size(problem, mass)
+        return Probe(excess, limit(shift + step), is_close, x if keeps_points else None)
+
+    root = find_root(probe, start, skip=skip, byproduct=guess if keeps_points else None)
+    ends = (
+        jnp.where(root.settled | jnp.isinf(end), root.value, end) for end in (root.low, root.high)
     )
+    points = root.byproducts or (
+        problem.point(problem.theta + problem.weigh(end), guess) for end in ends
+    )
+    floor = floor_of(problem)
+    most = above_floor(mass, floor, problem.theta.shape[-1]) + floor
+    low, high = (clamp(point, None, most) for point in points)
     share = jnp.clip(divide_or_zero(mass - total(low), total(high - low)), 0.0, 1.0)
     x = low + share * (high - low)
     miss = jnp.abs(total(x) - mass) / (64 * eps(x) * _size(problem, mass))
@@ -202,7 +255,7 @@ def _joint_newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Any:
     ceiling = 2 * above_floor(mass, floor, problem.theta.shape[-1]) + reductions.largest(floor)
 
     def improve(carry: Any) -> Any:
-        count, old, shift, _ = carry
+        count, old, shift, was_settled = carry
         theta = problem.theta + problem.weigh(shift)
         low, high = problem.pinned(theta)
         forecast = curve.forecast(theta, curve.inside(old))
@@ -219,11 +272,10 @@ def _joint_newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Any:
         steady = (low == low_after) & (high == high_after)
         settled = floats.everywhere((curve.is_settled(old, x) | pinned) & short & steady)
         moved = jnp.where(move > -x / 2, x + move, jnp.where(x > 0, x / 2, x))
-        return count + 1, clamp(moved, problem.lower, problem.upper), shift + step, settled
+        moved = jnp.where(was_settled, old, clamp(moved, problem.lower, problem.upper))
+        return count + 1, moved, jnp.where(was_settled, shift, shift + step), was_settled | settled
 
     x = curve.start(problem.guess + jnp.zeros_like(problem.theta))
     first = jnp.int32(0), x, start, jnp.zeros_like(start, bool)
-    _, x, shift, settled = lax.while_loop(
-        lambda carry: (carry[0] < _QUICK_STEPS) & ~jnp.all(carry[-1]), improve, first
-    )
+    _, x, shift, settled = iterate(improve, _is_unsettled, first, usual=3)
     return x, shift, settled

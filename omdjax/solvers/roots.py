@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jax.typing import ArrayLike
 
-from omdjax.compiler.branching import anywhere
+from omdjax.compiler.branching import iterate
 from omdjax.solvers.floats import huge, just_inside, tiny
 
 _TRUSTED_STEPS = 12  # After these, every other step bisects.
@@ -75,7 +74,7 @@ def find_root(
 
     def unfinished(carry: tuple[jax.Array, Root]) -> jax.Array:
         step, root = carry
-        return (step < most_steps) & anywhere(~_is_done(root))
+        return (step < most_steps) & ~_is_done(root)
 
     def refine(carry: tuple[jax.Array, Root]) -> tuple[jax.Array, Root]:
         step, root = carry
@@ -102,7 +101,7 @@ def find_root(
     zero = jnp.zeros_like(start)
     byproducts = None if byproduct is None else [byproduct] * 2
     first = Root(start, zero + low, zero + high, jnp.zeros_like(start, bool) | skip, byproducts)
-    _, root = lax.while_loop(unfinished, refine, (jnp.int32(0), first))
+    _, root = iterate(refine, unfinished, (jnp.int32(0), first), usual=4)
     nearer_zero = jnp.where(jnp.abs(root.low) < jnp.abs(root.high), root.low, root.high)
     end = jnp.where(root.low < -huge(start), -jnp.inf, nearer_zero)
     end = jnp.where(root.high > huge(start), jnp.inf, end)

@@ -1,0 +1,118 @@
+"""Work whose form is chosen when it is compiled, once the platform and all batches are known.
+
+A CPU gets small work as one kernel, and an accelerator gets an attempt. A derivative takes the work
+as it was written, so those forms need no rules of their own. A form that is not used is not traced.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+from jax.extend import core
+from jax.interpreters import ad, batching, mlir
+
+from omdjax.compiler.attempts import verified
+from omdjax.compiler.batches import Batch, mapped, with_vmap
+from omdjax.compiler.jaxprs import evaluate, without_constants
+from omdjax.compiler.one_kernel import in_one_kernel
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True)
+class Tactic:
+    """How each platform runs a jaxpr whose last inputs are the old values of its outputs.
+
+    Attributes:
+        patience: How many times their usual number of passes the loops get in an attempt.
+        is_one_kernel: Whether a CPU may run all of it as one kernel.
+    """
+
+    patience: int = 1
+    is_one_kernel: bool = True
+
+    def on_cpu(self, jaxpr: core.Jaxpr, *inputs: Any) -> list[Any]:
+        return evaluate(jaxpr, inputs)
+
+    def on_accelerator(self, jaxpr: core.Jaxpr, *inputs: Any) -> list[Any]:
+        return verified(jaxpr, inputs, self.patience)
+
+
+WARM, COLD = Tactic(), Tactic(patience=3)  # for solves with a good first guess, and with none
+OF_PARTS = Tactic(is_one_kernel=False)  # for many pieces of deferred work
+
+
+def defer(advance: Callable[..., T], state: T, *fixed: Any, tactic: Tactic = WARM) -> T:
+    """`advance(state, *fixed)`, which must be like `state`."""
+    closed, shapes = jax.make_jaxpr(lambda fixed, state: advance(state, *fixed), return_shape=True)(
+        fixed, state
+    )
+    jaxpr, inputs = without_constants(closed), [*closed.consts, *jax.tree.leaves((fixed, state))]
+    old = [_strong(jax.typeof(leaf)) for leaf in jax.tree.leaves(state)]
+    # Side effects must not be repeated.
+    if old and old == list(map(_strong, closed.out_avals)) and not jaxpr.effects:
+        outputs = _deferred.bind(*inputs, jaxpr=jaxpr, batches=(), tactic=tactic)
+    else:
+        outputs = evaluate(jaxpr, inputs)
+    return jax.tree.structure(shapes).unflatten(outputs)
+
+
+def _strong(aval: Any) -> Any:
+    return aval.update(weak_type=False)
+
+
+def _types(*avals: Any, jaxpr: core.Jaxpr, **_: Any) -> list[Any]:
+    return list(map(_strong, avals[-len(jaxpr.outvars) :]))
+
+
+def _as_written(*inputs: Any, jaxpr: core.Jaxpr, batches: Any, tactic: Tactic) -> Sequence[Any]:
+    return with_vmap(lambda *inputs: evaluate(jaxpr, inputs), batches)(*inputs)
+
+
+def _on_cpu(*inputs: Any, jaxpr: core.Jaxpr, batches: Any, tactic: Tactic) -> Sequence[Any]:
+    work = mapped(functools.partial(tactic.on_cpu, jaxpr), batches, is_cpu=True)
+    return in_one_kernel(work, inputs) if tactic.is_one_kernel else work(*inputs)
+
+
+def _on_accelerator(*inputs: Any, jaxpr: core.Jaxpr, batches: Any, tactic: Tactic) -> Sequence[Any]:
+    return mapped(functools.partial(tactic.on_accelerator, jaxpr), batches)(*inputs)
+
+
+def _batched(axis: Any, inputs: Any, axes: Any, *, batches: Any, **params: Any) -> Any:
+    count = len(params["jaxpr"].outvars)
+    if all(own is None for own in axes):
+        return _deferred.bind(*inputs, batches=batches, **params), [None] * count
+    is_last = all(own in (None, jax.numpy.ndim(x) - 1) for x, own in zip(inputs, axes, strict=True))
+    inputs, axes = list(inputs), list(axes)
+    for index in range(-count, 0):  # The new state is batched, so the old one must be.
+        if axes[index] is None:
+            axes[index] = jax.numpy.ndim(inputs[index]) if is_last else 0
+            spread = jax.vmap(lambda same: same, None, axes[index], axis_size=axis.size)
+            inputs[index] = spread(inputs[index])
+    batch = Batch(tuple(axes), tuple(axes[-count:]), axis.size, is_last)
+    return _deferred.bind(*inputs, batches=(*batches, batch), **params), batch.outputs
+
+
+def _differentiated(primals: Any, tangents: Any, **params: Any) -> Any:
+    moving = {i: tangent for i, tangent in enumerate(tangents) if type(tangent) is not ad.Zero}
+
+    def function(moved: dict[int, Any]) -> Sequence[Any]:
+        return _as_written(*(moved.get(i, x) for i, x in enumerate(primals)), **params)
+
+    outputs, changes = jax.jvp(function, ({i: primals[i] for i in moving},), (moving,))
+    return outputs, [
+        ad.Zero(jax.typeof(x).to_tangent_aval()) if change.dtype == jax.dtypes.float0 else change
+        for x, change in zip(outputs, changes, strict=True)
+    ]
+
+
+_deferred = core.Primitive("deferred")
+_deferred.multiple_results = True
+_deferred.def_impl(_as_written)
+_deferred.def_abstract_eval(_types)
+ad.primitive_jvps[_deferred] = _differentiated
+batching.fancy_primitive_batchers[_deferred] = _batched
+mlir.register_lowering(_deferred, mlir.lower_fun(_on_accelerator))
+mlir.register_lowering(_deferred, mlir.lower_fun(_on_cpu), platform="cpu")

@@ -1,0 +1,79 @@
+"""Has a CPU run a small computation as one kernel, with its loops and branches.
+
+Starting a kernel takes longer than a small one runs. XLA joins the kernels of a tiny loop by itself,
+and does the same for any call that carries its mark. Such a call can use neither libraries nor other
+threads, so only plain operations on small arrays get it.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend import core
+
+from omdjax.compiler import operations
+from omdjax.compiler.fusion import stored
+from omdjax.compiler.jaxprs import evaluate, without_constants
+from omdjax.compiler.reductions import FOR_A_LIBRARY
+
+_MOST_ENTRIES = 2**16
+_FIRST_UNTRIED_JAX = (0, 13)  # The mark is not documented.
+_PLAIN = (
+    operations.ELEMENTWISE
+    | operations.REARRANGING
+    | operations.REDUCING
+    | operations.RANDOM
+    | operations.CALLS
+    | operations.CHOICES
+    | operations.LOOPS
+)
+
+
+def in_one_kernel(function: Callable[..., Sequence[Any]], inputs: Sequence[Any]) -> Sequence[Any]:
+    """`function(*inputs)`, as one kernel if it is fit for that."""
+    closed = jax.make_jaxpr(function)(*inputs)
+    jaxpr, inputs = without_constants(closed), [*closed.consts, *inputs]
+    # Between devices, the compiler may add communication.
+    if jax.device_count("cpu") > 1:
+        return evaluate(jaxpr, inputs)
+    if jax.__version_info__ >= _FIRST_UNTRIED_JAX or not _fits(jaxpr):
+        return list(map(stored, evaluate(jaxpr, inputs)))
+
+    # XLA aborts if the call has no use for an input, so an entry of each comes back.
+    @jax.jit
+    def kernel(inputs: list[Any]) -> list[Any]:
+        return [*evaluate(jaxpr, inputs), *map(_first_entry, inputs)]
+
+    first, *rest = kernel(inputs)
+    first = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")
+    return lax.optimization_barrier([first, *rest])[: len(jaxpr.outvars)]
+
+
+def _first_entry(x: jax.Array) -> jax.Array:
+    return jnp.copy(x[(slice(1),) * x.ndim])  # Without the copy, JAX would bypass the call.
+
+
+def _fits(jaxpr: core.Jaxpr, copies: int = 1) -> bool:
+    if any(var.aval.size == 0 for var in jaxpr.invars):
+        return False
+    for eqn in jaxpr.eqns:
+        name = eqn.primitive.name
+        types: Any = [atom.aval for atom in (*eqn.invars, *eqn.outvars)]
+        if name not in _PLAIN:
+            import os
+
+            if os.environ.get("WHY"):
+                print("unfit", name)
+            return False
+        if name in operations.REDUCING | operations.ELEMENTWISE:
+            most = FOR_A_LIBRARY - 1 if name in operations.REDUCING else _MOST_ENTRIES
+            if copies * max(t.size for t in types) > most:
+                return False
+        batch = math.prod(batch.size for batch in eqn.params.get("batches", ()))
+        if not all(_fits(inner, copies * batch) for inner in core.jaxprs_in_params(eqn.params)):
+            return False
+    return True
