@@ -1,11 +1,13 @@
 """Attempt, verify, repair: a straight line in place of the loops that `branching.py` marks.
 
 On an accelerator the host waits for the test of every loop. An attempt makes each loop's usual
-number of passes untested, and notes a doubt if the loop would have gone on. One test of all the
-doubts then decides whether the original code runs after all.
+number of passes untested, and notes a doubt where the loop would have gone on. One test of all the
+doubts then decides whether the code runs as it was written after all.
 """
 
-from collections.abc import Callable, Sequence
+import dataclasses
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -15,10 +17,11 @@ from jax.extend import core
 
 from omdjax.compiler import operations
 from omdjax.compiler.batches import mapped
-from omdjax.compiler.branching import Loop, only_if
+from omdjax.compiler.branching import SELDOM, Loop, iterate, iterates
 from omdjax.compiler.jaxprs import enter, interpret, primitives, rebind
+from omdjax.compiler.platforms import branch_for
 
-_MOST_UNROLLED = 4  # passes
+_MOST_UNROLLED = 2  # passes
 _NEARLY_FREE = (
     operations.ELEMENTWISE
     | operations.REARRANGING
@@ -28,57 +31,75 @@ _NEARLY_FREE = (
 )
 
 
-def _in_context(apply: Callable[..., Sequence[Any]]) -> Callable[..., Sequence[Any]]:
-    """An equation remembers the mesh under which it was traced."""
-
-    def wrapper(eqn: core.JaxprEqn, inputs: list[Any]) -> Sequence[Any]:
-        with eqn.ctx.manager:
-            return apply(eqn, inputs)
-
-    return wrapper
-
-
 def attempt(
     jaxpr: core.Jaxpr, inputs: Sequence[Any], patience: int = 1
-) -> tuple[list[Any], jax.Array | None]:
-    """The outputs, and whether they are in doubt; None if they cannot be.
+) -> tuple[list[Any], list[jax.Array]]:
+    """The outputs, and masks that are all false if those are right. A closed form has no masks.
 
     Args:
         jaxpr: The code.
         inputs: Its inputs.
         patience: How many times their usual number of passes the loops get.
     """
-    doubts: list[jax.Array] = []
+    line = _Line(patience, iterates(jaxpr))
+    return interpret(jaxpr, inputs, line.apply), list(line.doubts.values())
 
-    @_in_context
-    def apply(eqn: core.JaxprEqn, inputs: list[Any]) -> Sequence[Any]:
-        if Loop.is_marked(eqn):
-            return straighten(Loop(eqn, inputs))
-        if eqn.primitive.name == "deferred":
-            return join(inputs, **eqn.params)
-        if eqn.primitive.name in operations.CALLS:
-            return enter(eqn, inputs, apply)
-        return rebind(eqn, inputs)
 
-    def join(inputs: list[Any], jaxpr: core.Jaxpr, batches: Any, tactic: Any) -> Sequence[Any]:
-        """Inner work adds its doubt to these, and has no test of its own."""
-        has_doubt = []
+def in_doubt(masks: Sequence[jax.Array]) -> jax.Array:
+    return functools.reduce(lax.bitwise_or, map(jnp.any, masks))
 
-        def each(*inputs: Any) -> list[Any]:
-            outputs, doubt = attempt(jaxpr, inputs, tactic.patience)
-            has_doubt.append(doubt is not None)
-            return [*outputs, jnp.bool(False) if doubt is None else doubt]
 
-        batches = [batch._replace(outputs=(*batch.outputs, 0)) for batch in batches]
-        *outputs, doubt = mapped(each, batches)(*inputs)
-        doubts.extend([jnp.any(doubt)] if any(has_doubt) else [])
-        return outputs
+def verified(jaxpr: core.Jaxpr, inputs: Sequence[Any], patience: int = 1) -> list[Any]:
+    """The outputs of a jaxpr whose last inputs are their old values, after one test at most."""
+    new, doubts = attempt(jaxpr, inputs, patience)
+    if not doubts:
+        return new
+    fixed, old = inputs[: -len(new)], inputs[-len(new) :]
 
-    def straighten(loop: Loop) -> list[Any]:
+    def where(doubt: jax.Array, ifs: Sequence[Any], elses: Sequence[Any]) -> list[Any]:
+        return [jnp.where(doubt, a, b) for a, b in zip(ifs, elses, strict=True)]
+
+    def repair(carry: tuple[jax.Array, list[Any]]) -> tuple[jax.Array, list[Any]]:
+        doubt, kept = carry  # Under `vmap`, a run that was good keeps its answer.
+        return doubt & False, where(doubt, interpret(jaxpr, [*fixed, *kept], _as_written), kept)
+
+    # The repair starts from what the attempt has kept, so that both can write in place.
+    doubt = in_doubt(doubts)
+    return iterate(repair, lambda carry: carry[0], (doubt, where(doubt, old, new)), usual=0)[1]
+
+
+@dataclasses.dataclass
+class _Line:
+    patience: int
+    is_verified: bool
+    doubts: dict[tuple[int, ...], jax.Array] = dataclasses.field(default_factory=dict)
+
+    def doubt(self, mask: jax.Array) -> None:
+        """Masks join where they can, since each needs a kernel to reduce it."""
+        for shape in {mask.shape, ()} & self.doubts.keys():
+            mask |= self.doubts.pop(shape)
+        self.doubts[mask.shape] = mask
+
+    def apply(self, eqn: core.JaxprEqn, inputs: list[Any]) -> Sequence[Any]:
+        with eqn.ctx.manager:  # the mesh under which it was traced
+            if loop := Loop.of(eqn, inputs):
+                return self.straighten(loop)
+            if self.is_verified and eqn.params.get("name") == SELDOM:
+                self.doubt(inputs[0])
+                return [jnp.zeros_like(inputs[0])]
+            if eqn.primitive.name == "deferred":
+                return self.join(inputs, **eqn.params)
+            if branch := branch_for(eqn, is_cpu=False):
+                return interpret(branch, inputs[1:], self.apply)
+            if eqn.primitive.name in operations.CALLS:
+                return enter(eqn, inputs, self.apply)
+            return rebind(eqn, inputs)
+
+    def straighten(self, loop: Loop) -> list[Any]:
         def improve(carry: list[Any]) -> list[Any]:
-            return interpret(loop.body, [*loop.body_inputs, *carry], apply)
+            return interpret(loop.body, [*loop.body_inputs, *carry], self.apply)
 
-        carry, passes = loop.first, loop.usual * patience
+        carry, passes = loop.first, loop.usual * self.patience
         is_cheap = primitives(loop.body) <= _NEARLY_FREE
         if passes == 0 and is_cheap:  # Doing rare work costs less than asking about it.
             return improve(carry)
@@ -87,35 +108,29 @@ def attempt(
         else:
             for _ in range(passes):
                 carry = improve(carry)
-        doubts.extend(interpret(loop.test, [*loop.test_inputs, *carry], apply))
+        self.doubt(jnp.asarray(*interpret(loop.test, [*loop.test_inputs, *carry], self.apply)))
         return carry
 
-    outputs = interpret(jaxpr, inputs, apply)
-    return outputs, jnp.any(jnp.stack(doubts)) if doubts else None
+    def join(self, inputs: list[Any], jaxpr: core.Jaxpr, batches: Any, tactic: Any) -> list[Any]:
+        """Inner work adds its doubts to these, and has no test of its own."""
+        may_doubt = []
+
+        def each(*inputs: Any) -> list[Any]:
+            outputs, doubts = attempt(jaxpr, inputs, tactic.patience)
+            may_doubt.extend(map(jnp.shape, doubts))
+            return [*outputs, doubts[0] if len(doubts) == 1 else in_doubt([False, *doubts])]
+
+        batches = [batch._replace(outputs=(*batch.outputs, 0)) for batch in batches]
+        *outputs, doubt = mapped(each, batches)(*inputs)
+        if may_doubt:
+            self.doubt(doubt)
+        return outputs
 
 
-def verified(jaxpr: core.Jaxpr, inputs: Sequence[Any], patience: int = 1) -> list[Any]:
-    """The outputs of a jaxpr that ends its inputs with their old values, after one test at most."""
-    new, doubt = attempt(jaxpr, inputs, patience)
-    if doubt is None:
-        return new
-    fixed, old = inputs[: -len(new)], inputs[-len(new) :]
-
-    def where_in_doubt(ifs: Sequence[Any], elses: Sequence[Any]) -> list[Any]:
-        return [jnp.where(doubt, a, b) for a, b in zip(ifs, elses, strict=True)]
-
-    # The repair starts from what the attempt has kept, so both can write in place.
-    return only_if(
-        doubt,
-        lambda kept: where_in_doubt(interpret(jaxpr, [*fixed, *kept], _as_written), kept),
-        where_in_doubt(old, new),
-    )
-
-
-@_in_context
 def _as_written(eqn: core.JaxprEqn, inputs: list[Any]) -> Sequence[Any]:
     """Inner work has had its attempt already."""
     name = eqn.primitive.name
-    if name in operations.CALLS or (name == "deferred" and not eqn.params["batches"]):
-        return enter(eqn, inputs, _as_written)
-    return rebind(eqn, inputs)
+    with eqn.ctx.manager:
+        if name in operations.CALLS or (name == "deferred" and not eqn.params["batches"]):
+            return enter(eqn, inputs, _as_written)
+        return rebind(eqn, inputs)

@@ -4,6 +4,7 @@ They stay loops under `vmap`, where JAX would run both sides of a branch. Each i
 `attempts.py` can do without it.
 """
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -13,15 +14,19 @@ from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.extend import core
 
+from omdjax.compiler.reductions import somewhere
+
 T = TypeVar("T")
 
-_MARK = "omdjax: usual passes "
+SELDOM = "omdjax: seldom"
+_ONCE = "omdjax: at most once"
+_PASSES = "omdjax: usual passes "
 
 
 @jax.custom_batching.custom_vmap
 def anywhere(mask: jax.Array) -> jax.Array:
     """`jnp.any`, which spans the axes of `vmap` too."""
-    return jnp.any(mask)
+    return somewhere(jnp.ravel(mask))[0] if jnp.size(mask) > 1 else jnp.any(mask)
 
 
 anywhere.def_vmap(lambda size, is_batched, mask: (anywhere(mask), False))
@@ -31,36 +36,68 @@ def iterate(improve: Callable[[T], T], needed: Callable[[T], Any], value: T, *, 
     """Improves all points while any has `needed`, so `improve` must do the others no harm."""
 
     def test(value: T) -> jax.Array:
-        return anywhere(checkpoint_name(jnp.any(needed(value)), f"{_MARK}{usual}"))
+        return anywhere(checkpoint_name(needed(value), f"{_PASSES}{usual}"))
 
     return lax.while_loop(test, improve, value)
 
 
 def only_if(needed: jax.Array, repair: Callable[[T], T], value: T) -> T:
     """`lax.cond` for rare work, on the terms of `iterate`. As a loop it copies nothing."""
+    # XLA hoists work out of a loop unless one flag shows that it runs at most once.
+    return lax.while_loop(
+        lambda carry: checkpoint_name(carry[0], _ONCE),
+        lambda carry: (carry[0] & False, carry[1] & False, repair(carry[2])),
+        (anywhere(needed), needed, value),
+    )[2]
 
-    def once(carry: tuple[jax.Array, T]) -> tuple[jax.Array, T]:
-        return carry[0] & False, repair(carry[1])
 
-    return iterate(once, lambda carry: carry[0], (jnp.any(needed), value), usual=0)[1]
+def seldom(mask: jax.Array) -> jax.Array:
+    """`mask`. An attempt that has to be verified anyway takes it to be false."""
+    return checkpoint_name(mask, SELDOM)
 
 
+@dataclasses.dataclass(frozen=True)
 class Loop:
-    """An equation that `iterate` made, with the values of its inputs."""
+    """A marked loop, taken apart.
 
-    def __init__(self, eqn: core.JaxprEqn, inputs: list[Any]) -> None:
+    Attributes:
+        usual: How many passes it usually makes.
+        test: Tells which points need another, given `test_inputs` and the carry.
+        body: Makes one pass, given `body_inputs` and the carry.
+        first: The first carry.
+    """
+
+    usual: int
+    test: core.Jaxpr
+    test_inputs: list[Any]
+    body: core.Jaxpr
+    body_inputs: list[Any]
+    first: list[Any]
+
+    @classmethod
+    def of(cls, eqn: core.JaxprEqn, inputs: list[Any]) -> "Loop | None":
+        if eqn.primitive.name != "while":
+            return None
+        test, body = (eqn.params[name].jaxpr for name in ("cond_jaxpr", "body_jaxpr"))
         tested, improved = eqn.params["cond_nconsts"], eqn.params["body_nconsts"]
-        test = eqn.params["cond_jaxpr"]
-        mark = test.jaxpr.eqns[-2]
-        self.usual = int(mark.params["name"].removeprefix(_MARK))
-        self.test = test.jaxpr.replace(
-            eqns=test.jaxpr.eqns[:-2], outvars=mark.invars
-        )  # Without `anywhere`, so that each run answers for itself.
-        self.body = eqn.params["body_jaxpr"].jaxpr
-        self.test_inputs, self.body_inputs = inputs[:tested], inputs[tested : tested + improved]
-        self.first = inputs[tested + improved :]
+        marks = [(i, e) for i, e in enumerate(test.eqns) if _is_mark(e)]
+        if not marks:
+            return None
+        place, mark = marks[-1]
+        if mark.params["name"] == _ONCE:
+            usual, mask = 0, test.invars[tested + 1]
+        else:
+            usual, mask = int(mark.params["name"].removeprefix(_PASSES)), mark.invars[0]
+        test = test.replace(eqns=test.eqns[:place], outvars=[mask])
+        fixed = tested + improved
+        return cls(usual, test, inputs[:tested], body, inputs[tested:fixed], inputs[fixed:])
 
-    @staticmethod
-    def is_marked(eqn: core.JaxprEqn) -> bool:
-        steps = eqn.params["cond_jaxpr"].jaxpr.eqns if eqn.primitive.name == "while" else []
-        return len(steps) > 1 and str(steps[-2].params.get("name")).startswith(_MARK)
+
+def _is_mark(eqn: core.JaxprEqn) -> bool:
+    return eqn.primitive.name == "name" and eqn.params["name"].startswith((_ONCE, _PASSES))
+
+
+def iterates(jaxpr: core.Jaxpr) -> bool:
+    """Whether it has a marked loop that is usually entered."""
+    loops = filter(None, (Loop.of(eqn, []) for eqn in jaxpr.eqns))
+    return any(loop.usual for loop in loops) or any(map(iterates, core.subjaxprs(jaxpr)))

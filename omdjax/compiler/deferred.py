@@ -6,19 +6,24 @@ as it was written, so those forms need no rules of their own. A form that is not
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 from omdjax.compiler.attempts import verified
-from omdjax.compiler.batches import Batch, mapped, with_vmap
-from omdjax.compiler.jaxprs import evaluate, without_constants
-from omdjax.compiler.one_kernel import in_one_kernel
+from omdjax.compiler.batches import Batch, Flat, mapped, with_vmap
+from omdjax.compiler.fusion import stored
+from omdjax.compiler.jaxprs import enter, evaluate, interpret, primitives, rebind, without_constants
+from omdjax.compiler.one_kernel import as_one_kernel, may_be_one_kernel
+from omdjax.compiler.operations import CALLS
 
 T = TypeVar("T")
+Run = Callable[[core.Jaxpr, Sequence[Any]], list[Any]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,8 +38,8 @@ class Tactic:
     patience: int = 1
     is_one_kernel: bool = True
 
-    def on_cpu(self, jaxpr: core.Jaxpr, *inputs: Any) -> list[Any]:
-        return evaluate(jaxpr, inputs)
+    def on_cpu(self, run: Run, jaxpr: core.Jaxpr, *inputs: Any) -> list[Any]:
+        return run(jaxpr, inputs)
 
     def on_accelerator(self, jaxpr: core.Jaxpr, *inputs: Any) -> list[Any]:
         return verified(jaxpr, inputs, self.patience)
@@ -72,8 +77,32 @@ def _as_written(*inputs: Any, jaxpr: core.Jaxpr, batches: Any, tactic: Tactic) -
 
 
 def _on_cpu(*inputs: Any, jaxpr: core.Jaxpr, batches: Any, tactic: Tactic) -> Sequence[Any]:
-    work = mapped(functools.partial(tactic.on_cpu, jaxpr), batches, is_cpu=True)
-    return in_one_kernel(work, inputs) if tactic.is_one_kernel else work(*inputs)
+    copies = math.prod(batch.size for batch in batches)
+    is_small = tactic.is_one_kernel and may_be_one_kernel(jaxpr, copies)
+    if is_small and (whole := as_one_kernel(_cpu_form(_inlined, jaxpr, batches, tactic), inputs)):
+        return whole
+    outputs = _cpu_form(evaluate, jaxpr, batches, tactic)(*inputs)
+    # Later code then reads the new state, and the old one can be overwritten.
+    is_spread = jax.device_count("cpu") > 1
+    return outputs if is_spread or not tactic.is_one_kernel else list(map(stored, outputs))
+
+
+def _cpu_form(run: Run, jaxpr: core.Jaxpr, batches: Any, tactic: Tactic) -> Flat:
+    return mapped(functools.partial(tactic.on_cpu, run, jaxpr), batches, is_cpu=True)
+
+
+def _inlined(jaxpr: core.Jaxpr, inputs: Sequence[Any]) -> list[Any]:
+    """Evaluates it with its inner work in line. A kernel within a kernel would copy its results."""
+
+    def apply(eqn: core.JaxprEqn, inputs: list[Any]) -> Sequence[Any]:
+        if eqn.primitive is _deferred:
+            return _cpu_form(_inlined, **eqn.params)(*inputs)
+        bodies = core.jaxprs_in_params(eqn.params) if eqn.primitive.name in CALLS else ()
+        if any(_deferred.name in primitives(body) for body in bodies):
+            return enter(eqn, inputs, apply)
+        return rebind(eqn, inputs)
+
+    return list(map(jnp.asarray, interpret(jaxpr, inputs, apply)))
 
 
 def _on_accelerator(*inputs: Any, jaxpr: core.Jaxpr, batches: Any, tactic: Tactic) -> Sequence[Any]:
@@ -84,11 +113,11 @@ def _batched(axis: Any, inputs: Any, axes: Any, *, batches: Any, **params: Any) 
     count = len(params["jaxpr"].outvars)
     if all(own is None for own in axes):
         return _deferred.bind(*inputs, batches=batches, **params), [None] * count
-    is_last = all(own in (None, jax.numpy.ndim(x) - 1) for x, own in zip(inputs, axes, strict=True))
+    is_last = all(own in (None, jnp.ndim(x) - 1) for x, own in zip(inputs, axes, strict=True))
     inputs, axes = list(inputs), list(axes)
     for index in range(-count, 0):  # The new state is batched, so the old one must be.
         if axes[index] is None:
-            axes[index] = jax.numpy.ndim(inputs[index]) if is_last else 0
+            axes[index] = jnp.ndim(inputs[index]) if is_last else 0
             spread = jax.vmap(lambda same: same, None, axes[index], axis_size=axis.size)
             inputs[index] = spread(inputs[index])
     batch = Batch(tuple(axes), tuple(axes[-count:]), axis.size, is_last)

@@ -1,8 +1,8 @@
 """Has a CPU run a small computation as one kernel, with its loops and branches.
 
-Starting a kernel takes longer than a small one runs. XLA joins the kernels of a tiny loop by itself,
-and does the same for any call that carries its mark. Such a call can use neither libraries nor other
-threads, so only plain operations on small arrays get it.
+Starting a kernel takes longer than a small one runs. XLA joins the kernels of a tiny loop by
+itself, and does the same for any call that carries its mark. Such a call can use neither libraries
+nor other threads, so only plain operations on small arrays get it.
 """
 
 import math
@@ -16,7 +16,6 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
 
 from omdjax.compiler import operations
-from omdjax.compiler.fusion import stored
 from omdjax.compiler.jaxprs import evaluate, without_constants
 from omdjax.compiler.reductions import FOR_A_LIBRARY
 
@@ -33,15 +32,21 @@ _PLAIN = (
 )
 
 
-def in_one_kernel(function: Callable[..., Sequence[Any]], inputs: Sequence[Any]) -> Sequence[Any]:
-    """`function(*inputs)`, as one kernel if it is fit for that."""
+def may_be_one_kernel(jaxpr: core.Jaxpr, copies: int) -> bool:
+    """A quick first test, of code that is yet to be mapped over a batch of `copies`."""
+    # Between devices, the compiler may add communication.
+    is_known = jax.__version_info__ < _FIRST_UNTRIED_JAX and jax.device_count("cpu") == 1
+    return is_known and _fits(jaxpr, copies, _MOST_ENTRIES)
+
+
+def as_one_kernel(
+    function: Callable[..., Sequence[Any]], inputs: Sequence[Any]
+) -> list[Any] | None:
+    """`function(*inputs)`, or None if it is not fit for that."""
     closed = jax.make_jaxpr(function)(*inputs)
     jaxpr, inputs = without_constants(closed), [*closed.consts, *inputs]
-    # Between devices, the compiler may add communication.
-    if jax.device_count("cpu") > 1:
-        return evaluate(jaxpr, inputs)
-    if jax.__version_info__ >= _FIRST_UNTRIED_JAX or not _fits(jaxpr):
-        return list(map(stored, evaluate(jaxpr, inputs)))
+    if not _fits(jaxpr, 1, FOR_A_LIBRARY - 1) or any(jnp.size(x) == 0 for x in inputs):
+        return None
 
     # XLA aborts if the call has no use for an input, so an entry of each comes back.
     @jax.jit
@@ -57,23 +62,20 @@ def _first_entry(x: jax.Array) -> jax.Array:
     return jnp.copy(x[(slice(1),) * x.ndim])  # Without the copy, JAX would bypass the call.
 
 
-def _fits(jaxpr: core.Jaxpr, copies: int = 1) -> bool:
-    if any(var.aval.size == 0 for var in jaxpr.invars):
-        return False
+def _fits(jaxpr: core.Jaxpr, copies: int, most_reduced: int) -> bool:
     for eqn in jaxpr.eqns:
-        name = eqn.primitive.name
-        types: Any = [atom.aval for atom in (*eqn.invars, *eqn.outvars)]
+        name, atoms = eqn.primitive.name, [*eqn.invars, *eqn.outvars]
         if name not in _PLAIN:
-            import os
-
-            if os.environ.get("WHY"):
-                print("unfit", name)
             return False
-        if name in operations.REDUCING | operations.ELEMENTWISE:
-            most = FOR_A_LIBRARY - 1 if name in operations.REDUCING else _MOST_ENTRIES
-            if copies * max(t.size for t in types) > most:
+        if name in operations.REDUCING or name in operations.ELEMENTWISE:
+            most = most_reduced if name in operations.REDUCING else _MOST_ENTRIES
+            if copies * max(_size(atom) for atom in atoms) > most:
                 return False
-        batch = math.prod(batch.size for batch in eqn.params.get("batches", ()))
-        if not all(_fits(inner, copies * batch) for inner in core.jaxprs_in_params(eqn.params)):
+        inner = copies * math.prod(batch.size for batch in eqn.params.get("batches", ()))
+        if not all(_fits(body, inner, most_reduced) for body in core.jaxprs_in_params(eqn.params)):
             return False
     return True
+
+
+def _size(atom: Any) -> int:
+    return atom.aval.size

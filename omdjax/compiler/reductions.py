@@ -18,6 +18,7 @@ _SHORT = 32  # entries of a point
 FOR_A_LIBRARY = 2**12  # XLA hands reductions of so many entries to one.
 
 _OPERATIONS = {
+    "or": (lax.bitwise_or, False),
     "max": (lax.max, -np.inf),
     "sum": (lax.add, 0.0),
     "largest": (lax.max, -np.inf),
@@ -43,6 +44,11 @@ def least(x: jax.Array) -> jax.Array:
     return _over_point.bind(lax.stop_gradient(jnp.asarray(x)), kind="least")[0]
 
 
+def somewhere(mask: jax.Array) -> jax.Array:
+    """Whether `mask` holds for some entry of each point."""
+    return _over_point.bind(mask, kind="or")[0]
+
+
 def extremes(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The least and the largest entry of each point, as constants. A NaN shows in one."""
     high, negated = _over_point.bind(*lax.stop_gradient((x, -x)), kind="max")
@@ -65,6 +71,9 @@ def _on_cpu(*arrays: jax.Array, kind: str) -> list[jax.Array]:
     That loop is vectorised for extremes, and for sums only if it runs across a point's pieces.
     """
     *batch, length = (first := arrays[0]).shape
+    if kind == "or" and length > _SHORT:  # XLA would take three kernels.
+        bits = first.astype(jnp.int32)
+        return [lax.bitwise_or(*_in_one_loop([bits, -bits], kind, len(batch)))[..., None] != 0]
     if length < 2 or first.dtype not in (jnp.float32, jnp.float64):
         return _plain(*arrays, kind=kind)
     if kind != "sum" and (kind == "max" or length <= _SHORT or first.size < FOR_A_LIBRARY):

@@ -7,7 +7,6 @@ Here a sum over a point is a few additions of whole rows, in an order that no ba
 import dataclasses
 import functools
 import math
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,15 +16,13 @@ from jax import lax
 from jax.extend import core
 
 from omdjax.compiler import operations
-from omdjax.compiler.branching import Loop, iterate
+from omdjax.compiler.branching import Loop, iterate, only_if
 from omdjax.compiler.fusion import stored
 from omdjax.compiler.jaxprs import enter, interpret, rebind
-from omdjax.compiler.reductions import largest
+from omdjax.compiler.platforms import branch_for
 
 _MOST_TERMS = 16  # in one chain of additions
-_LONGEST_CHAIN = int(
-    os.environ.get("CH", 12)
-)  # of operations that a CPU may repeat for each reader of their result
+_LONGEST_CHAIN = 20  # of operations that a CPU may repeat for each reader of their result
 _FOLDS: dict[str, tuple[Any, Any]] = {
     "sum": (lax.add, jnp.sum),
     "max": (lax.max, jnp.max),
@@ -43,6 +40,7 @@ class _Runs:
 
     array: jax.Array
     chain: frozenset[int] = frozenset()
+    is_choice: bool = False  # Stored in place, it would become a slow masked store.
 
     def store(self) -> None:
         if self.chain:
@@ -77,12 +75,14 @@ class _Mapping:
             return rebind(eqn, inputs)
         if name in operations.CALLS or (name == "deferred" and not eqn.params["batches"]):
             return enter(eqn, inputs, self.apply)
-        if Loop.is_marked(eqn):
-            return list(map(_Runs, self.loop(Loop(eqn, inputs))))
+        if branch := branch_for(eqn, self.is_cpu):
+            return interpret(branch, inputs[1:], self.apply)
+        if loop := Loop.of(eqn, inputs):
+            return list(map(_Runs, self.loop(loop)))
         size = self.runs * max((var.aval.size for var in eqn.outvars), default=0)
         for value in varying:
             is_reread = value.array.size < size and len(value.chain) > 1
-            is_long = len(value.chain) > _LONGEST_CHAIN
+            is_long = len(value.chain) > _LONGEST_CHAIN and not value.is_choice
             if self.is_cpu and (is_reread or is_long) and _is_number(value.array):
                 value.store()
         rule = _Mapping.elementwise if name in operations.ELEMENTWISE else _RULES.get(name)
@@ -92,7 +92,7 @@ class _Mapping:
             chain |= {id(result) + k for result in results for k in range(_LONGEST_CHAIN + 1)}
         elif name not in operations.REARRANGING:
             chain |= {id(eqn)}
-        return [_Runs(result, chain) for result in results]
+        return [_Runs(result, chain, name == "select_n") for result in results]
 
     def by_vmap(self, eqn: Any, inputs: list[Any]) -> Sequence[jax.Array]:
         axes = [-1 if isinstance(x, _Runs) else None for x in inputs]
@@ -101,15 +101,15 @@ class _Mapping:
 
     def loop(self, loop: Loop) -> list[jax.Array]:
         def is_needed(carry: list[jax.Array]) -> jax.Array:
-            (each,) = self.call(loop.test, [*loop.test_inputs, *map(_Runs, carry)])
-            return largest(each.astype(jnp.float32)) > 0
+            return self.call(loop.test, [*loop.test_inputs, *map(_Runs, carry)])[0]
 
-        return iterate(
-            lambda carry: self.call(loop.body, [*loop.body_inputs, *map(_Runs, carry)]),
-            is_needed,
-            list(map(self.spread, loop.first)),
-            usual=loop.usual,
-        )
+        def improve(carry: list[jax.Array]) -> list[jax.Array]:
+            return self.call(loop.body, [*loop.body_inputs, *map(_Runs, carry)])
+
+        first = list(map(self.spread, loop.first))
+        if loop.usual == 0:
+            return only_if(is_needed(first), improve, first)
+        return iterate(improve, is_needed, first, usual=loop.usual)
 
     def elementwise(self, eqn: Any, *inputs: Any) -> Sequence[jax.Array]:
         shape = (*eqn.outvars[0].aval.shape, self.runs)

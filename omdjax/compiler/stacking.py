@@ -7,16 +7,34 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from omdjax.compiler.fusion import stored
+from omdjax.compiler.branching import anywhere
 
 WORTH_STACKING = 4  # trees
 
 
-def map_stacked(function: Callable[[Any], Any], trees: list[Any]) -> list[Any]:
-    """`[function(tree) for tree in trees]`."""
-    results = jax.vmap(function)(jax.tree.map(lambda *parts: jnp.stack(parts), *trees))
-    # Since XLA cannot see that the indices are constants, one kernel serves every tree's slice.
-    return [_take(results, stored(jnp.uint32(index))) for index in range(len(trees))]
+def map_stacked(function: Callable[[Any], Any], trees: list[Any], flag: jax.Array) -> list[Any]:
+    """`[function(tree) for tree in trees]`. `flag` is any traced boolean."""
+    # An accelerator would spend more kernels on stacking than it saves.
+    return lax.platform_dependent(
+        trees,
+        cpu=lambda trees: _stacked(function, trees, flag),
+        default=lambda trees: [function(tree) for tree in trees],
+    )
+
+
+def _stacked(function: Callable[[Any], Any], trees: list[Any], flag: jax.Array) -> list[Any]:
+    @jax.jit
+    def together(stacked: Any) -> Any:
+        return jax.vmap(function)(stacked), [jnp.uint32(index) for index in range(len(trees))]
+
+    def nothing(stacked: Any) -> Any:
+        return jax.tree.map(jnp.zeros_like, together(stacked))
+
+    # The test is always true, but XLA cannot fuse across it. So the function is compiled once, and
+    # since the indices are no longer constants, one kernel serves every tree's slice.
+    stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *trees)
+    results, indices = lax.cond(anywhere(flag.astype(float) >= 0), together, nothing, stacked)
+    return [_take(results, index) for index in indices]
 
 
 @jax.jit

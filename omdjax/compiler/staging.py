@@ -97,10 +97,16 @@ def _run(program: Program, *arguments: Any) -> Any:
     return program(*arguments)
 
 
-def run(program: Program, *arguments: Any) -> Any:
-    """Compiles the program unless an equal one has been, and runs it."""
+_run_unpolished = jax.jit(Program.__call__, compiler_options={"xla_backend_optimization_level": 0})
+
+
+def run(program: Program, *arguments: Any, is_brief: bool = False) -> Any:
+    """Compiles the program unless an equal one has been, and runs it.
+
+    A brief one, which would take longer to optimise than to run, cannot be part of a trace.
+    """
     with turn_of(program.code.jaxpr):
-        return jax.block_until_ready(_run(program, *arguments))
+        return jax.block_until_ready((_run_unpolished if is_brief else _run)(program, *arguments))
 
 
 def call(method: Callable[..., Any], owner: Any, *arguments: Any) -> Any:

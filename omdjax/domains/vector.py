@@ -160,7 +160,8 @@ class Simplex(Domain):
             return reductions.least(loss)
         spare = above_floor(self.total, self.floor, loss.shape[-1])
         arguments = jax.lax.stop_gradient((-loss, self.cap - self.floor, spare))
-        return -marginal(*arguments, within)
+        level = -marginal(*arguments, within)
+        return jnp.where(jnp.isinf(level), 0.0, level)
 
     def least(self, loss: jax.Array) -> jax.Array:
         floor = self.floor + jnp.zeros_like(loss)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
 from omdjax.inputs import as_count, as_data, as_wide, is_concrete, split_offset
@@ -77,7 +78,7 @@ class Players:
 
     def _group(self, vectors: Sequence[jax.Array]) -> list[tuple[Player, jax.Array]]:
         if self._alike:
-            return [(self._players[0], jnp.stack(vectors))]
+            return [(self._players[0], lax.optimization_barrier(jnp.stack(vectors)))]
         return list(zip(self._players, vectors, strict=True))
 
     def init(self, start: Sequence[jax.Array] | None, dtype: DTypeLike) -> list[MirrorState]:

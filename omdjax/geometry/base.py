@@ -60,6 +60,11 @@ class Geometry:
     def reduce(self, values: jax.Array, reduction: Callable[..., jax.Array] = jnp.sum) -> jax.Array:
         return reduction(values, axis=tuple(range(-self.ndim, 0)), keepdims=True)
 
+    def somewhere(self, mask: jax.Array) -> jax.Array:
+        """Whether `mask` holds for some entry of each point."""
+        batch = jnp.shape(mask)[: -self.ndim]
+        return reductions.somewhere(mask.reshape(*batch, -1)).reshape(*batch, *[1] * self.ndim)
+
     def inner(self, theta: jax.Array, x: jax.Array) -> jax.Array:
         """`<theta, x>`, in which an infinite entry counts for nothing against a zero."""
         return self.reduce((jnp.conj(jnp.where(x == 0, _finite(theta), theta)) * x).real)
@@ -84,14 +89,19 @@ class Geometry:
         losses, dual, rate = lax.stop_gradient((past + grad, dual, rate))
         within = 4 / reductions.largest(jnp.abs(rate))  # A level this far off costs no accuracy.
 
-        def among_the_living(level: jax.Array) -> jax.Array:
-            out = (dual <= -floats.huge(dual)) & (jnp.abs(level) > within)
+        def among_the_living(losses: jax.Array) -> jax.Array:
+            """A coordinate that is out for good may set a level far off for all the others."""
+            out = (dual <= -floats.huge(dual)) | ~jnp.isfinite(losses)
             return domain.ignored_level(jnp.where(out, jnp.inf, losses), within)
 
-        # A coordinate that is out for good may set a level that is far off for all the others.
-        level = domain.ignored_level(losses, within)
-        level = only_if(jnp.abs(level) > within, among_the_living, level)
-        return grad - _finite(level)
+        def by_one_array(losses: jax.Array) -> jax.Array:
+            def mend(level: jax.Array) -> jax.Array:
+                return jnp.where(jnp.abs(level) > within, among_the_living(losses), level)
+
+            level = domain.ignored_level(losses, within)
+            return only_if(jnp.abs(level) > within, mend, level)
+
+        return grad - lax.platform_dependent(losses, cpu=by_one_array, default=among_the_living)
 
     def least(self, loss: jax.Array) -> jax.Array:
         """The least `<loss, x>` over the domain."""
@@ -108,12 +118,12 @@ class Geometry:
 
     def edited(self, params: jax.Array, point: jax.Array, tolerance: float) -> jax.Array:
         """The entries whose dual is stale, as `params` is not the `point` that was handed out."""
-        return self.reduce(~(jnp.abs(params - point) <= tolerance * jnp.abs(point)), jnp.any)
+        return self.somewhere(~(jnp.abs(params - point) <= tolerance * jnp.abs(point)))
 
     def supports_differ(self, x: jax.Array, y: jax.Array) -> jax.Array:
         """Whether `x` leaves an edge that `y` lies on, where the mirror map is infinite."""
         is_stuck = jnp.isinf(self.dual(y)) & (x != y) & ~jnp.isnan(self.value(x))
-        return self.reduce(is_stuck, jnp.any)
+        return self.somewhere(is_stuck)
 
     def unflushed(self, params: jax.Array, point: jax.Array) -> jax.Array:
         """`params`, less the zeros that arithmetic on `point` has made of its least floats."""

@@ -35,7 +35,7 @@ def divergence(geometry: Geometry, x: jax.Array, y: jax.Array, step: jax.Array) 
 
     is_near = geometry.reduce(jnp.abs(step)) <= geometry.reduce(jnp.abs(y)) / 8
     value = only_if(is_near | (value <= _WELL_RESOLVED * 8 * eps(value) * size), refine, value)
-    is_same = geometry.reduce(step == 0, jnp.all) & ~jnp.isnan(geometry.value(y))
+    is_same = ~geometry.somewhere(step != 0) & ~jnp.isnan(geometry.value(y))
     value = jnp.where(is_same, 0.0, jnp.maximum(value, 0.0))
     return with_derivative_of(direct, jnp.where(geometry.supports_differ(x, y), jnp.inf, value))
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from omdjax.compiler import reductions
+from omdjax.compiler.branching import seldom
 from omdjax.domains import Domain
 from omdjax.geometry.base import Geometry, limit_value
 from omdjax.potentials.potential import Potential, each_point
@@ -124,12 +125,12 @@ class Separable(Coordinatewise):
     def unflushed(self, params: jax.Array, point: jax.Array) -> jax.Array:
         if all(edge is None for edge in self.curve.edges(point)):
             return params
-        # The whole point shrinks in `p / p.sum()`, but not when a weight is set to 0 on purpose.
+        # Other weights shrink too in `p / p.sum()`, but not when a weight is set to 0 on purpose.
         new, old = (jnp.abs(lax.stop_gradient(x)) for x in (params, point))
-        has_shrunk = jnp.max(new, -1, keepdims=True) < jnp.max(old, -1, keepdims=True)
-        return jnp.where(
-            has_shrunk & (new == 0) & (old > 0) & (old <= 2 * floats.tiny(old)), point, params
-        )
+        is_lost = (new == 0) & (old > 0) & (old <= 2 * floats.tiny(old))
+        has_shrunk = self.somewhere((new > 0) & (new < old))
+        has_lost = seldom(self.somewhere(is_lost))
+        return jnp.where(has_lost & has_shrunk & is_lost, point, params)
 
     def refreshed(
         self, x: jax.Array, fresh: jax.Array, kept: jax.Array, offset: jax.Array, rounding: float

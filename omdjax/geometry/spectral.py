@@ -61,7 +61,7 @@ class Spectral(OnSpectrum):
     def supports_differ(self, x: jax.Array, y: jax.Array) -> jax.Array:
         values = diagonal(x)
         if (edge := self.vector.curve.edges(values)[0]) is None:
-            return self.reduce(jnp.zeros_like(x, bool), jnp.any)
+            return self.somewhere(jnp.zeros_like(x, bool))
         x, y = (self.shift(hermitian(point), -edge[..., None]) for point in (x, y))
         is_steep = jnp.isinf(self.vector.curve.limit(edge, 1.0))[..., None]
         is_barrier = jnp.isinf(self.vector.value(edge + jnp.zeros_like(values)))[..., None]
@@ -91,7 +91,7 @@ class Spectral(OnSpectrum):
 
     def _eigh(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Decomposes a point, and moves eigenvalues that rounding put outside the support."""
-        finite = self.reduce(jnp.isfinite(x), jnp.all)
+        finite = ~self.somewhere(~jnp.isfinite(x))
         values, vectors = _decompose(hermitian(lax.stop_gradient(jnp.where(finite, x, 0.0))))
         rounding = eps(x) * reductions.largest(jnp.abs(values))
         edges = lax.stop_gradient(self.vector.curve.edges(values))

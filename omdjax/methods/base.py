@@ -106,8 +106,11 @@ class Method(Record):
         self, geometry: Geometry, state: LeafState, fresh: LeafState, edited: jax.Array, theta: Any
     ) -> LeafState:
         # The state after a large edit. A point that was edited throughout starts afresh.
-        offset = jnp.where(geometry.reduce(edited, jnp.all), fresh.offset, state.offset)
-        dual = geometry.shift(fresh.dual, fresh.offset - offset)
+        is_whole = ~geometry.somewhere(~edited)
+        dual = jnp.where(
+            is_whole, fresh.dual, geometry.shift(fresh.dual, -(state.offset - fresh.offset))
+        )
+        offset = jnp.where(is_whole, fresh.offset, state.offset)
         return state.replace(dual=jnp.where(edited, dual, state.dual), offset=offset)
 
     def adapted(self, geometry: Geometry, state: LeafState, change: Change) -> LeafState:

@@ -64,7 +64,7 @@ class Leader(Method):
         """Starts again from an edited point. Its other weights keep their hidden history."""
         kept = geometry.dual_of_answer(theta, state.offset, fresh.point)
         dual = jnp.where(edited, fresh.dual, geometry.shift(kept, state.offset - fresh.offset))
-        return _begun(fresh).replace(dual=dual).where(geometry.reduce(edited, jnp.any), state)
+        return _begun(fresh).replace(dual=dual).where(geometry.somewhere(edited), state)
 
     def adapted(self, geometry: Geometry, state: LeafState, change: Change) -> LeafState:
         if "origin" not in state:

@@ -38,7 +38,9 @@ class Leaf(NamedTuple):
     params: jax.Array | None
 
 
-Outcome = tuple[LeafState, jax.Array]  # The state, and the failures of the last step alone.
+Outcome = tuple[
+    LeafState, jax.Array
+]  # The state, and for each point 1, or NaN if this step failed.
 
 
 @jax.jit
@@ -46,60 +48,67 @@ def first_step(rule: Rule, params: jax.Array, grad: jax.Array) -> jax.Array:
     """The point after one step from `params`."""
 
     def from_start(x: jax.Array) -> jax.Array:
-        return result_of(_step(rule, jnp.int32(0), start(rule, x), Leaf(grad, None, None), False))
+        return result_of(_step(rule, jnp.bool(True), start(rule, x), Leaf(grad, None, None), False))
 
     return defer(from_start, params)
 
 
 def step_alike(
-    rule: Rule, count: jax.Array, leaves: list[tuple[LeafState, Leaf]], as_update: bool
+    rule: Rule, is_first: jax.Array, leaves: list[tuple[LeafState, Leaf]], as_update: bool
 ) -> list[Outcome]:
     """Steps leaves of one type."""
     if len(leaves) >= WORTH_STACKING:
-        return _step_stacked(rule, count, leaves, as_update)
+        return _step_stacked(rule, is_first, leaves, as_update)
     one = sharded_like(leaves[0][0].point, functools.partial(step, as_update=as_update))
-    return [one(rule, count, *leaf) for leaf in leaves]
+    return [one(rule, is_first, *leaf) for leaf in leaves]
 
 
 @functools.partial(jax.jit, static_argnames="as_update")
 def _step_stacked(
-    rule: Rule, count: jax.Array, leaves: list[tuple[LeafState, Leaf]], as_update: bool
+    rule: Rule, is_first: jax.Array, leaves: list[tuple[LeafState, Leaf]], as_update: bool
 ) -> list[Outcome]:
-    return map_stacked(lambda leaf: step_alike(rule, count, [leaf], as_update)[0], leaves)
+    one = sharded_like(leaves[0][0].point, functools.partial(_step, as_update=as_update))
+    return map_stacked(lambda leaf: one(rule, is_first, *leaf), leaves, is_first)
 
 
 @functools.partial(jax.jit, static_argnames="as_update")
-def step(rule: Rule, count: jax.Array, stored: LeafState, given: Leaf, as_update: bool) -> Outcome:
-    return defer(lambda last: _step(rule, count, last[0], given, as_update), unstepped(stored))
+def step(
+    rule: Rule, is_first: jax.Array, stored: LeafState, given: Leaf, as_update: bool
+) -> Outcome:
+    return defer(lambda last: _step(rule, is_first, last[0], given, as_update), unstepped(stored))
 
 
 def unstepped(stored: LeafState) -> Outcome:
     """What a step's outcome replaces."""
-    return stored, stored.failure
+    return stored, jnp.ones_like(stored.offset)
 
 
 @jax.jit
 def result_of(outcome: Outcome, params: jax.Array | None = None) -> jax.Array:
     """The new point, or the update that takes `params` exactly there. NaN where it has failed."""
-    point, failure = outcome[0].point, outcome[1]
+    point, factor = outcome[0].point, outcome[1]
     wide = working_dtype(point.dtype)
     result = point if params is None else point.astype(wide) - params.astype(wide)
-    return spoil(result, failure).astype(point.dtype)
+    return (result * factor.astype(result.dtype)).astype(point.dtype)
 
 
-def _step(rule: Rule, count: jax.Array, stored: LeafState, given: Leaf, as_update: bool) -> Outcome:
+@functools.partial(jax.jit, static_argnames="as_update")
+def _step(
+    rule: Rule, is_first: jax.Array, stored: LeafState, given: Leaf, as_update: bool
+) -> Outcome:
     rule, setting, before = rule.fitted(), rule.setting, rule.load(stored)
     grad, hint, params = jax.tree.map(setting.pack, given)
     here = before.point if params is None else params
     geometry = setting.geometry(here)
     # Without parameters, only a bad first point can be outside.
     outside = (before.failure == Failure.OUTSIDE_SUPPORT) & (params is None)
+    after = before
     if params is not None or not rule.is_potential_constant:
-        before, has_left = follow(rule, geometry, before, params, count)
+        before, after, has_left = follow(rule, geometry, before, params, is_first)
         outside |= has_left
 
     grad, hint = jax.tree.map(geometry.relevant_part, (grad, hint))
-    rate, after = rule.rate.next(rule.method, geometry, before.replace(point=here), grad)
+    rate, after = rule.rate.next(rule.method, geometry, after.replace(point=here), grad)
     after, found = rule.method.step(geometry, after, grad, rate, hint)
     if "rate" in after:
         after = after.replace(rate=rate + jnp.zeros_like(after.rate))
@@ -115,20 +124,20 @@ def _step(rule: Rule, count: jax.Array, stored: LeafState, given: Leaf, as_updat
     after = before.replace(signature=None, failure=None).where(failure != 0, after)
     point, rest = in_place(after.point, after.replace(point=None, signature=None), failure)
     after = after.replace(**vars(rest), point=point)
-    return rule.store(after), setting.layout.unpack(failure)
+    return rule.store(after), setting.layout.unpack(spoil(jnp.ones_like(after.offset), failure))
 
 
 def _diagnose(
     rule: Rule, geometry: Geometry, rate: jax.Array, grads: Any, failure: jax.Array
 ) -> jax.Array:
     """The cause of each failure. The solvers see only that there is no answer."""
-    bad_setting = geometry.reduce(~jnp.isfinite(rate), jnp.any)
+    bad_setting = geometry.somewhere(~jnp.isfinite(rate))
     for option in jax.tree.leaves(rule.method):
         bad_setting |= jnp.isnan(option).any()
 
     def explain(failure: jax.Array) -> jax.Array:
         for grad in jax.tree.leaves(lax.stop_gradient(grads)):
-            is_cause = geometry.reduce(~jnp.isfinite(grad), jnp.any) & (failure != 0)
+            is_cause = geometry.somewhere(~jnp.isfinite(grad)) & (failure != 0)
             failure = flag(is_cause, Failure.BAD_GRADIENT, failure)
         return failure
 

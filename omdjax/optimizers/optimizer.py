@@ -29,8 +29,6 @@ from omdjax.regularizers import Regularizer
 # Leaves of one shape up to this size step together, which compiles and runs quicker.
 _SMALL_LEAF = 2**16
 
-_increment = jax.jit(optax.safe_increment)
-
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Algorithm:
@@ -83,12 +81,14 @@ class Algorithm:
                     kind = id(rules[index]), jax.typeof(like), checked.grad.dtype
                     groups[kind if like.size <= _SMALL_LEAF else index].append(index)
 
+        count, is_first = _counted(state.count)
+
         def step_all(last: dict[int, leaf.Outcome]) -> dict[int, leaf.Outcome]:
             outcomes: dict[int, leaf.Outcome] = {}
             for group in groups.values():
                 alike = [(last[index][0], leaves[index]) for index in group]
                 with naming(leaf_name(named[group[0]][0])), full_precision():
-                    stepped = leaf.step_alike(rules[group[0]], state.count, alike, as_update)
+                    stepped = leaf.step_alike(rules[group[0]], is_first, alike, as_update)
                 outcomes.update(zip(group, stepped, strict=True))
             return outcomes
 
@@ -98,9 +98,7 @@ class Algorithm:
         for index, outcome in outcomes.items():
             results[index] = leaf.result_of(outcome, leaves[index].params if as_update else None)
             states[index] = outcome[0]
-        return jax.tree.unflatten(structure, results), trees.joined(
-            state, _increment(state.count), states
-        )
+        return jax.tree.unflatten(structure, results), trees.joined(state, count, states)
 
     def _checked(self, like: Any, grad: Any, hint: Any, params: Any) -> leaf.Leaf:
         domain = self.domain if self.method.ignores_offset else None
@@ -149,6 +147,13 @@ class Algorithm:
             return made.setdefault((like, *map(id, jax.tree.leaves(own))), rule)
 
         return rule_for
+
+
+@jax.jit
+def _counted(count: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The next count, and whether this step is the first. The old count is then free to go."""
+    count = optax.safe_increment(count)
+    return count, count == 1
 
 
 def _start(rule: Rule, value: Any) -> LeafState:

@@ -46,7 +46,7 @@ class Rule(Record):
             dual=dual,
             offset=origin_offset(geometry, point),
             signature=signature_of(self.setting.potential, geometry, point),
-            failure=flag(geometry.reduce(jnp.isnan(dual), jnp.any), Failure.OUTSIDE_SUPPORT),
+            failure=flag(geometry.somewhere(jnp.isnan(dual)), Failure.OUTSIDE_SUPPORT),
         )
         return self.rate.start(geometry, self.method.start(geometry, state))
 

@@ -36,7 +36,7 @@ class Tallied(Rate):
         zero = jnp.zeros_like(state.point.real)
         zero = zero if self.is_per_coordinate(geometry) else geometry.reduce(zero)
         diameter = zero + self._diameter(geometry, state.point)
-        unbounded = geometry.reduce(~jnp.isfinite(diameter), jnp.any) & (state.failure == 0)
+        unbounded = geometry.somewhere(~jnp.isfinite(diameter)) & (state.failure == 0)
         failure = flag(unbounded, Failure.BAD_SETTING, state.failure)
         return state.replace(
             rate=zero, tally=zero, tally_error=zero, diameter=diameter, failure=failure

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend import core
 
-from omdjax.compiler.attempts import attempt
+from omdjax.compiler.attempts import attempt, in_doubt
 from omdjax.compiler.branching import only_if
-from omdjax.compiler.deferred import Tactic, defer
+from omdjax.compiler.deferred import Run, Tactic, defer
 from omdjax.compiler.jaxprs import evaluate
 from omdjax.compiler.staging import Code, Program
 
@@ -52,26 +52,28 @@ class _InStretches(Tactic):
         rounds = self.rounds or inputs[-given - 1]
         return rounds, list(inputs[-given:-changing]), list(inputs[-changing:])
 
-    def _play(self, rounds: Any, fixed: list[Any], state: list[Any]) -> list[Any]:
-        return lax.fori_loop(0, rounds, lambda _, s: evaluate(self.round.jaxpr, fixed + s), state)
+    def _play(self, run: Run, rounds: Any, fixed: list[Any], state: list[Any]) -> list[Any]:
+        return lax.fori_loop(0, rounds, lambda _, last: run(self.round.jaxpr, fixed + last), state)
 
-    def on_cpu(self, jaxpr: core.Jaxpr, *inputs: Any) -> list[Any]:
-        return self._play(*self._parts(inputs))
+    def on_cpu(self, run: Run, jaxpr: core.Jaxpr, *inputs: Any) -> list[Any]:
+        return self._play(run, *self._parts(inputs))
 
     def on_accelerator(self, jaxpr: core.Jaxpr, *inputs: Any) -> list[Any]:
         rounds, fixed, state = self._parts(inputs)
-        may_doubt = []
+        attempt_round = jax.jit(lambda state: attempt(self.round.jaxpr, fixed + state))
+        certain = jax.tree.map(jnp.zeros_like, jax.eval_shape(attempt_round, state)[1])
 
-        def attempt_round(_: Any, carry: tuple[list[Any], jax.Array]) -> Any:
-            state, doubt = attempt(self.round.jaxpr, fixed + carry[0])
-            may_doubt.append(doubt is not None)
-            return state, carry[1] if doubt is None else carry[1] | doubt
+        def go_on(_: Any, carry: tuple[list[Any], list[jax.Array]]) -> Any:
+            state, doubts = attempt_round(carry[0])
+            return state, jax.tree.map(lax.bitwise_or, doubts, carry[1])
 
         def stretch(_: Any, first: list[Any]) -> list[Any]:
-            last, doubt = lax.fori_loop(0, STRETCH, attempt_round, (first, jnp.bool(False)))
-            if not any(may_doubt):
+            last, doubts = lax.fori_loop(0, STRETCH, go_on, (first, certain))
+            if not doubts:
                 return last
-            return only_if(doubt, lambda _: self._play(STRETCH, fixed, first), last)
+            return only_if(
+                in_doubt(doubts), lambda _: self._play(evaluate, STRETCH, fixed, first), last
+            )
 
         state = lax.fori_loop(0, rounds // STRETCH, stretch, state)
-        return self._play(rounds % STRETCH, fixed, state)
+        return self._play(evaluate, rounds % STRETCH, fixed, state)

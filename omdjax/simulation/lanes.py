@@ -22,6 +22,7 @@ from omdjax.simulation.match import Match, Record, State
 
 # With fewer numbers of state than this, a core spends its time starting kernels.
 _WORK_PER_CORE = 2**12
+_VECTOR = 8  # floats
 
 
 def play_runs(
@@ -90,9 +91,15 @@ def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+def _share(runs: int, lanes: int) -> int:
+    """The runs in each lane. Many are padded to whole vectors, which is quicker than a ragged end."""
+    share = -(-runs // lanes)
+    return share if share < 4 * _VECTOR else -(-share // _VECTOR) * _VECTOR
+
+
 def _stage(match: Match, state: State, mesh: Any, lanes: int) -> StagedGame:
     """The match, traced for one lane's share of the runs."""
-    share = -(-len(state.runs.seed) // lanes)
+    share = _share(len(state.runs.seed), lanes)
     like = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), state)
     runs = jax.tree.map(lambda leaf: leaf.update(shape=(*leaf.shape[1:], share)), like.runs)
     with contextlib.nullcontext() if mesh is None else apart_from_mesh():
@@ -103,7 +110,7 @@ def _stage(match: Match, state: State, mesh: Any, lanes: int) -> StagedGame:
 def _split(state: State, *, mesh: Any, lanes: int) -> list[State]:
     """Splits the runs into equal lanes, on the last axis. The last run fills the gaps."""
     runs = len(state.runs.seed)
-    share = -(-runs // lanes)
+    share = _share(runs, lanes)
 
     def lane(state: State, index: Any) -> State:
         own = jnp.minimum(index * share + jnp.arange(share, dtype=jnp.int32), runs - 1)

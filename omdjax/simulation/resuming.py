@@ -29,7 +29,9 @@ def witness_of(match: Match, first: Any, state: State) -> Witness | None:
     if program.code.jaxpr.effects:
         return None
     arguments = program, first, state
-    return run(*(arguments if is_concrete(arguments) else jax.lax.stop_gradient(arguments)))
+    if is_concrete(arguments):
+        return run(*arguments, is_brief=True)
+    return run(*jax.lax.stop_gradient(arguments))
 
 
 def resumed(match: Match, fresh: State, saved: Any) -> tuple[State, Any]:

@@ -151,17 +151,17 @@ def _tangent(problem: Problem, change: Problem, x: jax.Array) -> jax.Array:
 
 def on_box(problem: Problem) -> Solution:
     x = maximize(problem)
-    failed = ~floats.all_finite(_deciding_entries(problem, x))
+    failed = ~_is_finite(problem, x)
     if problem.lower is not None and problem.upper is not None:
         failed |= ~floats.everywhere(problem.lower <= problem.upper)
     dual = clamp(problem.theta, *problem.dual_bounds)
     return Solution.unshifted(x, dual, flag(failed, Failure.NO_SOLUTION), dual != problem.theta)
 
 
-def _deciding_entries(problem: Problem, x: jax.Array) -> jax.Array:
-    """Entries that are finite if all of `x` is, and if possible need no `x` in memory."""
+def _is_finite(problem: Problem, x: jax.Array) -> jax.Array:
+    """Whether each point is. If its extremes can tell, `x` need not be stored first."""
     bounds = [bound for bound in (problem.lower, problem.upper) if bound is not None]
     if not problem.curve.has_closed_form or any(bound.shape[-1] > 1 for bound in bounds):
-        return x
-    ends = jnp.concatenate(extremes(problem.theta), axis=-1)
-    return lax.stop_gradient(problem).point(ends, ends)
+        return floats.all_finite(x)
+    low, high = (lax.stop_gradient(problem).point(end, end) for end in extremes(problem.theta))
+    return jnp.isfinite(low) & jnp.isfinite(high)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from omdjax.compiler.reductions import largest, total
+from omdjax.compiler.reductions import largest, somewhere, total
 
 
 def eps(x: Any) -> float:
@@ -39,7 +39,7 @@ def all_finite(x: jax.Array) -> jax.Array:
 
 def everywhere(mask: jax.Array) -> jax.Array:
     """Whether `mask` holds on the whole of each point."""
-    return jnp.all(mask, axis=-1, keepdims=True)
+    return ~somewhere(~mask)
 
 
 def is_zero(x: jax.Array) -> jax.Array:

@@ -17,9 +17,8 @@ from omdjax.solvers.floats import clamp, divide_or_zero, eps
 from omdjax.solvers.roots import Probe, find_root
 
 _QUICK_STEPS = 16
-import os
 
-_LONG = int(os.environ.get("LONG", 128))
+_LONG = 128  # entries of a point, from which on a third sum saves more passes than it costs
 
 Answer = tuple[jax.Array, jax.Array, jax.Array]
 Bracket = tuple[jax.Array, jax.Array]
@@ -177,9 +176,10 @@ def _newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Answer:
         )
         return count + 1, both, bracket, was_settled | settled
 
-    rest = None if is_smooth else jnp.zeros_like(start)
-    first = jnp.int32(0), (start, rest), bracket, jnp.zeros_like(start, bool)
-    _, (shift, rest), _, settled = iterate(improve, _is_unsettled, first, usual=2)
+    usual = (2 if problem.theta.shape[-1] <= _LONG else 3) if is_smooth else 6
+    rest = None if is_smooth else 0 * start
+    first = jnp.int32(0), (start, rest), bracket, start < -jnp.inf
+    _, (shift, rest), _, settled = iterate(improve, _is_unsettled, first, usual=usual)
     return problem.point(dual(shift, rest), problem.guess), shift, settled
 
 
@@ -277,5 +277,5 @@ def _joint_newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Any:
 
     x = curve.start(problem.guess + jnp.zeros_like(problem.theta))
     first = jnp.int32(0), x, start, jnp.zeros_like(start, bool)
-    _, x, shift, settled = iterate(improve, _is_unsettled, first, usual=3)
+    _, x, shift, settled = iterate(improve, _is_unsettled, first, usual=5)
     return x, shift, settled

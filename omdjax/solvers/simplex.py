@@ -65,7 +65,10 @@ def marginal(score: jax.Array, room: jax.Array, spare: jax.Array, within: Any) -
 def _pivot(problem: Problem, mass: jax.Array) -> jax.Array:
     """A shift that brings the coordinates that decide the multiplier close to zero."""
     score, n = problem.theta, problem.theta.shape[-1]
-    if not problem.curve.is_uniform or problem.rates is not None:
+    is_alike = problem.curve.is_uniform and problem.rates is None
+    if is_alike and problem.upper is None:  # Where this is not finite, there is no answer.
+        return largest(score)
+    if not is_alike:
         even = problem.curve.inside(clamp(mass / n, problem.lower, problem.upper))
         score = score - problem.curve.forward(even)
         score = score if problem.rates is None else score / problem.rates
