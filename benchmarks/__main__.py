@@ -5,20 +5,10 @@ import importlib
 
 import jax
 
-SUITES = ["headline", "pairs", "sizes", "interfaces", "simulation", "applications"]
+SUITES = ["steps", "interfaces", "models", "simulation", "applications"]
 if jax.default_backend() != "cpu":
     SUITES.append("accelerator")
-COLUMNS = [
-    "Work",
-    "omdjax",
-    "Baseline",
-    "Its time",
-    "Ratio",
-    "Floor",
-    "Goal",
-    "First call",
-    "Memory",
-]
+COLUMNS = ["Work", "omdjax", "First call", "Reference", "Ratio", "Fastest package", "Ratio"]
 
 
 def duration(seconds):
@@ -29,18 +19,9 @@ def duration(seconds):
 
 
 def cells(row):
-    ratio = row.theirs / row.ours
-    is_low = row.floor is not None and ratio < row.floor
-    return [
-        row.work,
-        duration(row.ours),
-        row.baseline,
-        duration(row.theirs),
-        f"**{ratio:.3g}**" + (" (below floor)" if is_low else ""),
-        *("" if target is None else f"{target:.3g}" for target in (row.floor, row.goal)),
-        "" if row.first_call is None else f"{row.first_call:.1f} s",
-        "" if row.memory is None else f"{row.memory / 2**20:.3g} MiB",
-    ]
+    yield from (row.work, duration(row.seconds), f"{row.first_call:.1f} s")
+    for rival in (row.reference, row.package):
+        yield from (rival.name, f"**{float(f'{rival.ratio:.2g}'):g}**") if rival else ("", "")
 
 
 def main():

@@ -1,8 +1,9 @@
 """Games, portfolios, sparsification and SDP feasibility, beside what they replace."""
 
-import importlib.util
 from collections.abc import Iterator
 from functools import partial
+from importlib.util import find_spec
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,25 +13,20 @@ from scipy.sparse.csgraph import laplacian
 
 import omdjax as omd
 from benchmarks import application_baselines as baselines
-from benchmarks.harness import Row, close, compare, timed
+from benchmarks.harness import Job, Rival, Row, close, compare, median_times
 
 
-def games() -> Iterator[Row]:
+def games(rounds: int = 5000) -> Iterator[Row]:
     payoff = np.random.default_rng(0).uniform(-1, 1, (100, 100))
-    on_device, optimizer, rounds = jnp.asarray(payoff), omd.hedge(0.5, optimistic=True), 5000
-    rivals = [("textbook JAX", baselines.textbook_game, on_device, 1)]
-    if importlib.util.find_spec("noregret"):
-        rivals.append(("noregret", baselines.noregret_game, payoff, 10))
-    for name, play, matrix, floor in rivals:
-        yield compare(
-            "Game round, 100 x 100",
-            name,
-            lambda: omd.games.solve(on_device, optimizer, rounds=rounds)[:2],
-            lambda play=play, matrix=matrix: play(matrix, 0.5, rounds),
-            agree=close(atol=1e-4),
-            units=(rounds, rounds),
-            floor=floor,
-        )
+    on_device, optimizer = jnp.asarray(payoff), omd.hedge(0.5, optimistic=True)
+    package = Job(lambda: baselines.noregret_game(payoff, 0.5, rounds), "noregret", rounds)
+    yield compare(
+        "Game round, 100 x 100",
+        Job(lambda: omd.games.solve(on_device, optimizer, rounds=rounds)[:2], units=rounds),
+        Job(lambda: baselines.textbook_game(on_device, 0.5, rounds), "`scan`", rounds),
+        package if find_spec("noregret") else None,
+        agree=close(atol=1e-4),
+    )
 
 
 def self_play(rounds: int = 2000) -> Iterator[Row]:
@@ -38,11 +34,11 @@ def self_play(rounds: int = 2000) -> Iterator[Row]:
     optimizer = omd.hedge(0.01)
     yield compare(
         "Self-play round, 30 x 30 x 30",
-        "textbook JAX",
-        lambda: omd.games.self_play(payoffs, optimizer, rounds=rounds).strategies,
-        lambda: baselines.textbook_self_play(payoffs, 0.01, rounds),
+        Job(
+            lambda: omd.games.self_play(payoffs, optimizer, rounds=rounds).strategies, units=rounds
+        ),
+        Job(lambda: baselines.textbook_self_play(payoffs, 0.01, rounds), "`scan`", rounds),
         agree=close(atol=1e-4),
-        units=(rounds, rounds),
     )
 
 
@@ -55,41 +51,37 @@ def mirror_prox(rounds: int = 2000) -> Iterator[Row]:
 
     yield compare(
         "Mirror prox round, 100 x 100",
-        "textbook JAX",
-        partial(jax.jit(average), payoff),
-        lambda: baselines.textbook_mirror_prox(payoff, 0.1, rounds),
+        Job(partial(jax.jit(average), payoff), units=rounds),
+        Job(lambda: baselines.textbook_mirror_prox(payoff, 0.1, rounds), "`scan`", rounds),
         agree=close(atol=1e-4),
-        units=(rounds, rounds),
     )
 
 
-def portfolios() -> Iterator[Row]:
-    days = 1000
+def portfolios(days: int = 1000) -> Iterator[Row]:
     relatives = np.exp(np.random.default_rng(0).normal(0, 0.02, (days, 36)))
     on_device = jnp.asarray(relatives)
-    eg, ons = omd.portfolios.exponentiated_gradient(), omd.portfolios.online_newton_step()
+
+    def backtest(strategy: Any) -> Job:
+        return Job(lambda: omd.portfolios.backtest(strategy, on_device).portfolios, units=days)
+
     yield compare(
         "EG day, 36 assets",
-        "textbook JAX",
-        lambda: omd.portfolios.backtest(eg, on_device).portfolios,
-        lambda: baselines.textbook_exponentiated_gradient(on_device),
-        units=(days, days),
+        backtest(omd.portfolios.exponentiated_gradient()),
+        Job(lambda: baselines.textbook_exponentiated_gradient(on_device), "`scan`", days),
     )
-    if importlib.util.find_spec("cvxpy"):
-        yield compare(
-            "Best rebalanced portfolio, 1000 days",
-            "cvxpy",
-            lambda: omd.portfolios.best_rebalanced(on_device).wealth,
-            lambda: baselines.cvxpy_best_wealth(relatives),
-        )
-    if importlib.util.find_spec("universal"):
+    if find_spec("universal"):
+        theirs = partial(baselines.universal_portfolios_newton_step, relatives)
         yield compare(
             "ONS day, 36 assets",
-            "universal-portfolios",
-            lambda: omd.portfolios.backtest(ons, on_device).portfolios,
-            lambda: baselines.universal_portfolios_newton_step(relatives),
+            backtest(omd.portfolios.online_newton_step()),
+            package=Job(theirs, "universal-portfolios", days),
             agree=close(atol=2e-2),  # its interior-point solver stops short of the boundary
-            units=(days, days),
+        )
+    if find_spec("cvxpy"):
+        yield compare(
+            f"Best rebalanced portfolio, {days} days",
+            Job(lambda: omd.portfolios.best_rebalanced(on_device).wealth),
+            package=Job(lambda: baselines.cvxpy_best_wealth(relatives), "cvxpy"),
         )
 
 
@@ -97,14 +89,16 @@ def sparsifier() -> Iterator[Row]:
     upper = np.triu(np.random.default_rng(0).random((200, 200)) < 0.14, 1)
     graph = (upper + upper.T).astype(float)
     # The plain rule takes seconds, so it runs once.
-    _, first_call = timed(lambda: omd.sparsify(graph, 1.0, progress=False))
-    subgraph, ours = timed(lambda: omd.sparsify(graph, 1.0, progress=False))
-    plain, theirs = timed(lambda: baselines.plain_sparsifier(graph, 1.0))
+    ours = Job(lambda: omd.sparsify(graph, 1.0, progress=False))
+    (subgraph, first_call), (seconds,) = ours.timed(), median_times([ours])
+    plain, theirs = Job(lambda: baselines.plain_sparsifier(graph, 1.0)).timed()
     for each in (subgraph, plain):
         ratios = scipy.linalg.eigvalsh(laplacian(each)[1:, 1:], laplacian(graph)[1:, 1:])
         assert 1 - 1e-9 <= ratios[0] <= ratios[-1] <= 2 + 1e-9
     assert np.count_nonzero(subgraph) <= np.count_nonzero(plain)
-    yield Row("Sparsify, 200 vertices", "plain NumPy rule", ours, theirs, first_call, floor=10)
+    yield Row(
+        "Sparsify, 200 vertices", seconds, first_call, Rival("untuned NumPy", theirs / seconds)
+    )
 
 
 def semidefinite_program() -> Iterator[Row]:
@@ -118,9 +112,8 @@ def semidefinite_program() -> Iterator[Row]:
 
     yield compare(
         "SDP, 200 constraints of 32 x 32",
-        "textbook JAX",
-        lambda: omd.sdp_feasibility(constraints, margin).density,
-        lambda: baselines.textbook_feasible_density(constraints, margin),
+        Job(lambda: omd.sdp_feasibility(constraints, margin).density),
+        Job(lambda: baselines.textbook_feasible_density(constraints, margin), "a fixed rate"),
         agree=both_feasible,
     )
 

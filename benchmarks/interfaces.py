@@ -1,4 +1,4 @@
-"""One step through each interface, against the same use of textbook JAX."""
+"""One step through each interface, and what derivatives, traced values and hard input cost."""
 
 from functools import partial
 
@@ -7,28 +7,22 @@ import jax.numpy as jnp
 import optax
 
 import omdjax as omd
-from benchmarks import textbook
-from benchmarks.harness import close, compare, finite, timed
+from benchmarks import tuned
+from benchmarks.harness import Job, close, compare, finite
+from benchmarks.steps import each_row
 from benchmarks.workloads import (
-    RATE,
-    Loop,
-    donating,
-    gradients,
+    drifting,
     normal,
-    optax_loop,
     optax_step,
-    race,
-    stateless_loop,
+    same_point,
+    stateless,
+    training,
     weights,
+    with_optimizer,
 )
 
-TSALLIS, SIMPLEX = omd.tsallis(0.5), omd.simplex()
+RATE, TSALLIS, SIMPLEX = 0.2, omd.tsallis(0.5), omd.simplex()
 OPTIMIZER = omd.mirror_descent(RATE, TSALLIS, SIMPLEX)
-by_hand = partial(textbook.tsallis, q=0.5)
-
-
-def ours(x, grad, rate):
-    return omd.mirror_step(x, grad, rate, TSALLIS, SIMPLEX)
 
 
 def trajectory(x, grads, rate, regularizer=TSALLIS):
@@ -37,191 +31,88 @@ def trajectory(x, grads, rate, regularizer=TSALLIS):
     return jax.lax.scan(lambda c, g: (step(c, g), None), (x, optimizer.init(x)), grads)[0][0]
 
 
-def textbook_trajectory(x, grads, rate):
-    return jax.lax.scan(lambda x, grad: (by_hand(x, grad, rate), None), x, grads)[0]
+def tuned_trajectory(step, x, grads, rate):
+    return jax.lax.scan(lambda x, grad: (step(x, rate * grad), None), x, grads)[0]
 
 
-def interface_rows():
+def scanned(function, x, rounds, rate=RATE, name=""):
+    """A job that calls `function(x, grads, rate)` once, compiled."""
+    grads = normal((rounds, *x.shape), 3) + normal(x.shape, 2)[None] / 4
+    return Job(partial(jax.jit(function), *jax.device_put((x, grads, rate))), name, rounds)
+
+
+def call_rows():
     x = weights((64, 100))
-    grads, identity = gradients(x), lambda function: function
-    loops = {
-        "`mirror_step`": stateless_loop(ours, x, grads),
-        "`mirror_step` under `vmap`": stateless_loop(jax.vmap(ours, (0, 0, None)), x, grads),
-        "`mirror_step`, no `jit`": stateless_loop(ours, x, grads, identity),
-        "optax": optax_loop(OPTIMIZER, x, grads),
-        "optax under `vmap`": Loop(
-            donating(jax.vmap(optax_step(OPTIMIZER))), (x, jax.vmap(OPTIMIZER.init)(x)), grads
+    grads = drifting(x)
+    newton = stateless(lambda x, grad: tuned.tsallis(x, RATE * grad), x, grads, "jitted Newton")
+    for name, job in {
+        "optax": with_optimizer(OPTIMIZER, x, grads),
+        "optax under `vmap`": training(
+            jax.vmap(optax_step(OPTIMIZER)), (x, jax.vmap(OPTIMIZER.init)(x)), grads
         ),
-        "optax, no `jit`": optax_loop(OPTIMIZER, x, grads, identity),
-        "`ftrl`": optax_loop(omd.ftrl(RATE, TSALLIS, SIMPLEX), x, grads),
-    }
-    for name, loop in loops.items():
-        yield race(
-            f"Tsallis 1/2, 64 x 100, {name}",
-            "jitted Newton",
-            loop,
-            stateless_loop(by_hand, x, grads),
-        )
-
-    def slope(run):
-        return jax.grad(lambda x, grads, rate: jnp.sum(run(x, grads, rate) ** 2), 2)
-
-    arguments = jax.device_put((x, normal((100, *x.shape)), RATE))
-    plain, theirs, backward, their_backward = (
-        partial(jax.jit(function), *arguments)
-        for function in (
-            trajectory,
-            textbook_trajectory,
-            slope(trajectory),
-            slope(textbook_trajectory),
-        )
-    )
-    yield compare("The same in `scan`", "Newton", plain, theirs, units=(100, 100), goal=2)
-    yield compare(
-        "Its `grad`", "unrolled Newton", backward, their_backward, units=(100, 100), goal=2
-    )
-    yield compare(
-        "Its `grad`",
-        "our forward pass",
-        backward,
-        plain,
-        agree=finite,
-        units=(100, 100),
-        goal=1 / 4,
-    )
-
-    # Long steps take more solver iterations, which must not add to the memory.
-    soft = partial(trajectory, regularizer=omd.soft_exploration(0.05))
-    for name, rate in (("short", 0.01), ("long", 100.0)):
-        backward, plain = (partial(jax.jit(f), *arguments[:2], rate) for f in (slope(soft), soft))
-        work = f"`grad` of soft exploration, {name} steps"
-        yield compare(
-            work, "our forward pass", backward, plain, agree=finite, units=(100, 100), goal=1 / 4
-        )
-
-    for name, make, h in (("q", omd.tsallis, 0.3), ("gamma", omd.soft_exploration, 0.05)):
-        traced = partial(jax.jit(lambda h, *a, make=make: trajectory(*a, make(h))), h, *arguments)
-        fixed = partial(jax.jit(partial(trajectory, regularizer=make(h))), *arguments)
-        yield compare(
-            f"A traced {name}, in `scan`",
-            f"a fixed {name}",
-            traced,
-            fixed,
-            units=(100, 100),
-            goal=1 / 3,
-        )
-
-
-def option_rows():
-    """Each option takes its own steps, so they are timed beside plain ones."""
-    x = weights((256, 256))
-    plain = optax_loop(omd.hedge(RATE), x, gradients(x))
-    for name, optimizer in {
-        "`optimistic`": omd.hedge(RATE, optimistic=True),
-        "`magnet`": omd.hedge(RATE, magnet=0.1),
-        "`share`": omd.hedge(RATE, share=0.01),
-        "`rates.adahedge()`": omd.hedge(omd.rates.adahedge()),
-        "`rates.scale_free()`": omd.hedge(omd.rates.scale_free()),
+        "optax without `jit`": with_optimizer(OPTIMIZER, x, grads, compile=lambda same: same),
+        "`mirror_step`": stateless(
+            lambda x, grad: omd.mirror_step(x, grad, RATE, TSALLIS, SIMPLEX), x, grads
+        ),
     }.items():
-        loop = optax_loop(optimizer, x, gradients(x))
-        yield race(f"Hedge, 256 x 256, {name}", "plain Hedge", loop, plain, agree=finite)
+        yield compare(f"Tsallis 1/2, 64 x 100, {name}", job, newton, agree=same_point)
+
+    scores = jnp.asarray(normal((1024, 256)))
+    ours, by_hand, package = (
+        partial(jax.jit(function), scores)
+        for function in (
+            lambda scores: omd.euclidean().inverse_map(scores, SIMPLEX),
+            lambda scores: tuned.euclidean(scores, 0),
+            each_row(optax.projections.projection_simplex),
+        )
+    )
+    jobs = Job(ours), Job(by_hand, "Michelot"), Job(package, "optax")
+    yield compare("Sparsemax by `inverse_map`, 1024 x 256", *jobs, agree=same_point)
 
 
-def hard_input_rows():
-    """Each input has its own answer, so agreement here is that both are distributions."""
-    x, grad = weights((256, 64)), normal((256, 64))
-    faint = x * 10.0 ** (-30 * (grad > 0)).astype(x.dtype)
-    inputs = {
-        "gradients of 1e6": (x, 1e6 * grad),
-        "spikes of 1e6": (x, 1e6 * (grad > 2).astype(x.dtype)),
-        "weights of 1e-30": (faint / faint.sum(-1, keepdims=True), grad),
-    }
+def scan_rows():
+    for name, regularizer, method, step, shape, rounds, rate in [
+        ("Hedge, 10", omd.negative_entropy(), "closed form", tuned.hedge, (10,), 20_000, 0.002),
+        ("Tsallis 1/2, 64 x 100", TSALLIS, "Newton", tuned.tsallis, (64, 100), 100, RATE),
+    ]:
+        job = partial(scanned, x=weights(shape), rounds=rounds, rate=rate)
+        ours = job(partial(trajectory, regularizer=regularizer))
+        theirs = job(partial(tuned_trajectory, step), name=method)
+        yield compare(f"{name}, in `scan`", ours, theirs, agree=same_point)
+
+
+def cost_rows():
+    """Each is beside a plainer use of omdjax."""
+    job = partial(scanned, x=weights((64, 100)), rounds=100)
     for name, regularizer in (
         ("Tsallis 1/2", TSALLIS),
-        ("Soft exploration", omd.soft_exploration(0.05)),
+        ("soft exploration", omd.soft_exploration(0.05)),
     ):
-        step = jax.jit(lambda x, grad, r=regularizer: omd.mirror_step(x, grad, RATE, r, SIMPLEX))
-        easy = partial(step, *jax.device_put((x, grad)))
-        for kind, arguments in inputs.items():
-            hard = partial(step, *jax.device_put(arguments))
-            yield compare(
-                f"{name}, {kind}",
-                "easy input",
-                hard,
-                easy,
-                agree=lambda a, b: close(1e-5)(a.sum(-1), b.sum(-1)),
-                goal=1 / 3,
-            )
+        run = partial(trajectory, regularizer=regularizer)
+        slope = jax.grad(lambda *arguments, run=run: jnp.sum(run(*arguments) ** 2), 2)
+        forward = job(run, name="the trajectory")
+        yield compare(f"`grad` of a trajectory, {name}", job(slope), forward, agree=finite)
 
+    traced = job(lambda x, grads, q: trajectory(x, grads, RATE, omd.tsallis(q)), rate=0.3)
+    fixed = job(partial(trajectory, regularizer=omd.tsallis(0.3)), name="a fixed q")
+    yield compare("Tsallis with a traced q, in `scan`", traced, fixed, agree=same_point)
 
-def tree_rows():
-    shapes = [(32, 32), (32,), (32, 64), (64,)] * 50
-    params = [normal(shape, seed) for seed, shape in enumerate(shapes)]
-    optimizer = omd.hypentropy_update(RATE, 0.1)
+    spelled = omd.Regularizer(lambda x: -2 * jnp.sum(jnp.sqrt(x)))
+    own, built_in = job(partial(trajectory, regularizer=spelled)), job(trajectory, name="built in")
+    yield compare("A user's spelling of Tsallis 1/2", own, built_in, agree=same_point)
 
-    def each_leaf(params, grads, rate):
-        return jax.tree.map(lambda x, g: textbook.hypentropy(x, g, rate, 0.1), params, grads)
-
-    loops = optax_loop(optimizer, params, [params]), stateless_loop(each_leaf, params, [params])
-    row = race("Hypentropy, 200 small leaves", "`sinh(asinh(.))`", *loops)
-    yield row
-    adam = optax_loop(optax.adam(RATE), params, [params])
-    adam_compiles = timed(adam)[1]
-    yield race("The same", "`optax.adam`", loops[0], adam, agree=finite)
-    yield row._replace(
-        work="Compiling that",
-        baseline="`optax.adam`",
-        ours=row.first_call,
-        theirs=adam_compiles,
-        memory=None,
-        goal=1 / 3,
-    )
-
-
-def transformer_row(width=128, layers=2, batch=16, length=64):
-    """Two optimizers give different steps, so agreement here is on the first loss."""
-    shapes = {
-        "qkv": (width, 3 * width),
-        "out": (width, width),
-        "up": (width, 4 * width),
-        "down": (4 * width, width),
-    }
-    params = [
-        {name: normal(shape, i) / shape[0] ** 0.5 for name, shape in shapes.items()}
-        for i in range(layers)
-    ]
-    tokens = jnp.asarray(normal((batch, length, width)))
-
-    def loss(params):
-        h = tokens
-        for layer in params:
-            heads = (jax.nn.standardize(h) @ layer["qkv"]).reshape(batch, length, 3, 4, -1)
-            mixed = jax.nn.dot_product_attention(*jnp.unstack(heads, axis=2), is_causal=True)
-            h += mixed.reshape(h.shape) @ layer["out"]
-            h += jax.nn.gelu(jax.nn.standardize(h) @ layer["up"]) @ layer["down"]
-        return jnp.mean((h[:, :-1] - tokens[:, 1:]) ** 2)
-
-    def trainer(optimizer):
-        @jax.jit
-        def step(params, state):
-            value, grads = jax.value_and_grad(loss)(params)
-            return value, optax_step(optimizer)((params, state), grads)
-
-        return partial(step, jax.device_put(params), optimizer.init(params))
-
-    steps = trainer(omd.hypentropy_update(1e-2, 0.1)), trainer(optax.adam(1e-3))
-    return compare(
-        "Training a small transformer, hypentropy",
-        "`optax.adam`",
-        *steps,
-        agree=lambda a, b: close()(a[0], b[0]),
-        goal=1 / 1.1,
+    x, grad, soft = weights((256, 64)), normal((256, 64)), omd.soft_exploration(0.05)
+    step = jax.jit(lambda x, grad: omd.mirror_step(x, grad, RATE, soft, SIMPLEX))
+    hard, easy = (partial(step, *jax.device_put((x, size * grad))) for size in (1e6, 1))
+    yield compare(
+        "Soft exploration, gradients of 1e6",
+        Job(hard),
+        Job(easy, "gradients of 1"),
+        agree=lambda a, b: close(1e-5)(a.sum(-1), b.sum(-1)),
     )
 
 
 def rows():
-    yield from interface_rows()
-    yield from option_rows()
-    yield from hard_input_rows()
-    yield from tree_rows()
-    yield transformer_row()
+    yield from call_rows()
+    yield from scan_rows()
+    yield from cost_rows()

@@ -1,4 +1,4 @@
-"""What a careful user writes without omdjax. Each returns the final regret of every run."""
+"""Simulations without omdjax. Each returns the final regret of every run."""
 
 import functools
 
@@ -32,15 +32,6 @@ def qjax_weights(totals, t):
     return qjax.tsallis_entmax(-2 / jnp.sqrt(t) * totals, q=0.5)
 
 
-def exp3_weights(totals, t):
-    return jax.nn.softmax(-jnp.sqrt(np.log(len(totals)) / (len(totals) * t)) * totals)
-
-
-def barrier_weights(rate, totals, t):
-    poles = rate * (totals - totals.min())
-    return _newton(lambda x: 1 / (poles - x), lambda w: w**2, jnp.float32(-1))
-
-
 @functools.partial(jax.jit, static_argnames=("weights_of", "rounds", "runs"))
 def bandit(weights_of, means, key, rounds, runs):
     """FTRL on importance-weighted estimates of Bernoulli losses."""
@@ -61,8 +52,8 @@ def bandit(weights_of, means, key, rounds, runs):
 
 
 @functools.cache
-def numba_tsallis_inf():
-    """A hand-tuned loop on every core: warm-started Newton, and one uniform for each draw."""
+def numba_bandit(is_exp3):
+    """Tsallis-INF by warm Newton steps, or Exp3, on every core, with one uniform for each draw."""
     import numba
 
     @numba.njit(parallel=True, fastmath=True)
@@ -72,29 +63,48 @@ def numba_tsallis_inf():
             totals, weights = np.zeros(arms), np.empty(arms)
             x, regret = -np.sqrt(arms), 0.0
             for t in range(1, rounds + 1):
-                rate = 2 / np.sqrt(t)
-                x = min(x, totals.min() - 2 / rate)
-                for _ in range(50):
-                    mass, slope = 0.0, 0.0
+                if is_exp3:
+                    rate, best_total, mass = np.sqrt(np.log(arms) / (arms * t)), totals.min(), 0.0
                     for i in range(arms):
-                        root = 2 / (rate * (totals[i] - x))
-                        weights[i] = root * root
+                        weights[i] = np.exp(rate * (best_total - totals[i]))
                         mass += weights[i]
-                        slope += weights[i] * root
-                    if abs(mass - 1) < 1e-6:
-                        break
-                    x = min(x - (mass - 1) / (rate * slope), totals.min() - 2 / rate)
-                arm, rest = 0, np.random.random() - weights[0]
+                else:
+                    rate = 2 / np.sqrt(t)
+                    pole = totals.min() - 2 / rate
+                    x = min(x, pole)
+                    for _ in range(50):
+                        mass, slope = 0.0, 0.0
+                        for i in range(arms):
+                            root = 2 / (rate * (totals[i] - x))
+                            weights[i] = root * root
+                            mass += weights[i]
+                            slope += weights[i] * root
+                        if abs(mass - 1) < 1e-6:
+                            break
+                        x = min(x - (mass - 1) / (rate * slope), pole)
+                arm, rest = 0, np.random.random() * mass - weights[0]
                 while rest > 0 and arm < arms - 1:
                     arm += 1
                     rest -= weights[arm]
                 if np.random.random() < means[arm]:
-                    totals[arm] += 1 / weights[arm]
+                    totals[arm] += mass / weights[arm]
                 regret += means[arm] - best
             regrets[run] = regret
         return regrets
 
     return play
+
+
+@jax.jit
+def hedge(rate, losses):
+    """It keeps the summed losses, and so needs no logarithm."""
+
+    def play(totals, loss):
+        weights = jnp.exp(rate * (totals.min() - totals))
+        return totals + loss, weights @ loss / weights.sum()
+
+    totals, incurred = lax.scan(play, jnp.zeros(losses.shape[1]), losses)
+    return (incurred.sum() - totals.min())[None]
 
 
 @functools.partial(jax.jit, static_argnames="rate")

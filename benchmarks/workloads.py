@@ -1,17 +1,16 @@
-"""Inputs, and loops that take one step for each call."""
+"""Inputs, and training loops over them."""
 
 import functools
-import itertools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-import omdjax as omd
-from benchmarks.harness import close, compare, peak_memory
+from benchmarks.harness import Job, close
 
-RATE = 0.1
+STEPS = 24
+donating = functools.partial(jax.jit, donate_argnums=0)
 
 
 def normal(shape, seed=0):
@@ -23,14 +22,9 @@ def weights(shape):
     return unscaled / unscaled.sum(-1, keepdims=True)
 
 
-def small(shape):
-    """Signed, with an l1 norm near 0.8."""
-    return normal(shape, 1) / shape[-1]
-
-
 def symmetric(shape, seed=0):
     matrix = normal(shape, seed)
-    return (matrix + matrix.mT) / np.float32(2 * shape[-1]) ** 0.5
+    return (matrix + matrix.mT) / np.float32(shape[-1] ** 0.5)
 
 
 def density(shape):
@@ -39,24 +33,13 @@ def density(shape):
     return matrix / np.trace(matrix, axis1=-2, axis2=-1)[..., None, None]
 
 
-class Loop:
-    """A training loop. Each call steps along the next gradient, and returns the parameters.
+def drifting(params, make=normal, count=4):
+    """Gradients of noise around a trend, so that weights spread as they do in real use."""
 
-    The gradients come in opposite pairs, so the point keeps moving but does not wander off.
-    """
+    def gradient(seed):
+        return jax.tree.map(lambda x: make(x.shape, seed) + make(x.shape, 2) / 4, params)
 
-    def __init__(self, step, carry, grads):
-        self.step = step
-        self.carry = jax.tree.map(jnp.array, carry)
-        negated = [jax.tree.map(np.negative, grad) for grad in grads]
-        self.grads = itertools.cycle(jax.device_put([*grads, *negated]))
-
-    def __call__(self):
-        self.carry = self.step(self.carry, next(self.grads))
-        return self.carry[0]
-
-
-donating = functools.partial(jax.jit, donate_argnums=0)
+    return jax.device_put([gradient(seed) for seed in range(3, 3 + count)])
 
 
 def optax_step(optimizer):
@@ -67,37 +50,30 @@ def optax_step(optimizer):
     return step
 
 
-def optax_loop(optimizer, x, grads, compile=donating):
-    return Loop(compile(optax_step(optimizer)), (x, optimizer.init(x)), grads)
+def training(step, carry, grads, name="", steps=STEPS, compile=donating):
+    """One call for each step, always from the same start. The carry begins with the parameters."""
+    step = compile(step)
+
+    def run(carry):
+        for index in range(steps):
+            carry = step(carry, grads[index % len(grads)])
+        return carry[0]
+
+    return Job(run, name, steps, lambda: (jax.tree.map(jnp.array, carry),))
 
 
-def stateless_loop(step, x, grads, compile=donating, rate=RATE):
-    return Loop(compile(lambda carry, grad: (step(carry[0], grad, rate),)), (x,), grads)
+def with_optimizer(optimizer, x, grads, *arguments, **options):
+    return training(optax_step(optimizer), (x, optimizer.init(x)), grads, *arguments, **options)
 
 
-def gradients(x, make=normal):
-    return [make(x.shape, 2)]
+def stateless(step, x, grads, *arguments, **options):
+    return training(lambda carry, grad: (step(carry[0], grad),), (x,), grads, *arguments, **options)
 
 
-def same_step(a, b):
-    """Two steps must agree beside their largest entry."""
-    close(2e-3, 2e-4 * max(float(jnp.abs(leaf).max()) for leaf in jax.tree.leaves(b)))(a, b)
+def same_point(a, b):
+    """Two runs must agree beside their largest entry."""
+    close(0, 5e-3 * max(float(np.abs(leaf).max()) for leaf in jax.tree.leaves(b)))(a, b)
 
 
-def race(work, baseline, ours, theirs, agree=same_step, **columns):
-    """Compares two loops."""
-    row = compare(work, baseline, ours, theirs, agree=agree, **columns)
-    if not hasattr(ours.step, "lower"):
-        return row
-    return row._replace(memory=peak_memory(ours.step, ours.carry, next(ours.grads)))
-
-
-def step_row(name, regularizer, domain, start, baseline, step, floor=None, goal=None, seconds=1.0):
-    """One `update` and `apply_updates` against one textbook `step`, from `start()`."""
-    x = start()
-    is_hermitian = regularizer.ndim == 2 and x.shape[-1] == x.shape[-2]
-    grads = gradients(x, symmetric if is_hermitian else normal)
-    ours = optax_loop(omd.mirror_descent(RATE, regularizer, domain), x, grads)
-    work = f"{name}, {' x '.join(f'{n:,}' if n > 10_000 else str(n) for n in x.shape)}"
-    theirs = stateless_loop(step, x, grads)
-    return race(work, baseline, ours, theirs, floor=floor, goal=goal, seconds=seconds)
+def sized(name, shape):
+    return f"{name}, {' x '.join(f'{n:,}' if n >= 10_000 else str(n) for n in shape)}"

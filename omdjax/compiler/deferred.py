@@ -49,13 +49,11 @@ WARM, COLD = Tactic(), Tactic(patience=3)  # for solves with a good first guess,
 OF_PARTS = Tactic(is_one_kernel=False)  # for many pieces of deferred work
 
 
-def defer(advance: Callable[..., T], state: T, *fixed: Any, tactic: Tactic = WARM) -> T:
-    """`advance(state, *fixed)`, which must be like `state`."""
-    closed, shapes = jax.make_jaxpr(lambda fixed, state: advance(state, *fixed), return_shape=True)(
-        fixed, state
-    )
-    jaxpr, inputs = without_constants(closed), [*closed.consts, *jax.tree.leaves((fixed, state))]
-    old = [_strong(jax.typeof(leaf)) for leaf in jax.tree.leaves(state)]
+def defer(advance: Callable[..., T], *arguments: Any, tactic: Tactic = WARM) -> T:
+    """`advance(*arguments)`, whose result replaces its last argument, the state."""
+    closed, shapes = jax.make_jaxpr(advance, return_shape=True)(*arguments)
+    jaxpr, inputs = without_constants(closed), [*closed.consts, *jax.tree.leaves(arguments)]
+    old = [_strong(jax.typeof(leaf)) for leaf in jax.tree.leaves(arguments[-1])]
     # Side effects must not be repeated.
     if old and old == list(map(_strong, closed.out_avals)) and not jaxpr.effects:
         outputs = _deferred.bind(*inputs, jaxpr=jaxpr, batches=(), tactic=tactic)

@@ -21,6 +21,8 @@ from omdjax.compiler.reductions import FOR_A_LIBRARY
 
 _MOST_ENTRIES = 2**16
 _FIRST_UNTRIED_JAX = (0, 13)  # The mark is not documented.
+# Since then XLA does not mind an unused input, but may decline to join the kernels of a loop.
+HAS_NEW_CALLS = jax.__version_info__ >= (0, 12, 2)
 _PLAIN = (
     operations.ELEMENTWISE
     | operations.REARRANGING
@@ -48,18 +50,16 @@ def as_one_kernel(
     if not _fits(jaxpr, 1, FOR_A_LIBRARY - 1) or any(jnp.size(x) == 0 for x in inputs):
         return None
 
-    # XLA aborts if the call has no use for an input, so an entry of each comes back.
+    # The older XLA aborts if the call has no use for an input, so an entry of each comes back.
     @jax.jit
     def kernel(inputs: list[Any]) -> list[Any]:
-        return [*evaluate(jaxpr, inputs), *map(_first_entry, inputs)]
+        used = [] if HAS_NEW_CALLS else [x[(slice(1),) * x.ndim] for x in inputs]
+        # Without a copy, JAX would let an input that is returned bypass the call.
+        return [jnp.copy(x) for x in (*evaluate(jaxpr, inputs), *used)]
 
     first, *rest = kernel(inputs)
     first = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")
     return lax.optimization_barrier([first, *rest])[: len(jaxpr.outvars)]
-
-
-def _first_entry(x: jax.Array) -> jax.Array:
-    return jnp.copy(x[(slice(1),) * x.ndim])  # Without the copy, JAX would bypass the call.
 
 
 def _fits(jaxpr: core.Jaxpr, copies: int, most_reduced: int) -> bool:

@@ -15,11 +15,12 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 _SHORT = 32  # entries of a point
+_PIECES = (5, 4, 6, 7, 3)  # the quickest first
 FOR_A_LIBRARY = 2**12  # XLA hands reductions of so many entries to one.
 
 _OPERATIONS = {
     "or": (lax.bitwise_or, False),
-    "max": (lax.max, -np.inf),
+    "max": (lax.max, -np.inf),  # keeps a NaN
     "sum": (lax.add, 0.0),
     "largest": (lax.max, -np.inf),
     "least": (lax.min, np.inf),
@@ -68,34 +69,35 @@ def _plain(*arrays: jax.Array, kind: str) -> list[jax.Array]:
 def _on_cpu(*arrays: jax.Array, kind: str) -> list[jax.Array]:
     """XLA stores what leads to a lone reduction. One of several arrays shares a loop with it.
 
-    That loop is vectorised for extremes, and for sums only if it runs across a point's pieces.
+    That loop is vectorised for integers, and for floats only if it runs across a point's pieces.
     """
     *batch, length = (first := arrays[0]).shape
-    if kind == "or" and length > _SHORT:  # XLA would take three kernels.
+    axis, is_short = len(batch), length <= _SHORT
+    if kind == "or" and not is_short:  # XLA would take three kernels.
         bits = first.astype(jnp.int32)
-        return [lax.bitwise_or(*_in_one_loop([bits, -bits], kind, len(batch)))[..., None] != 0]
+        return [lax.bitwise_or(*_in_one_loop([bits, -bits], kind, axis))[..., None] != 0]
     if length < 2 or first.dtype not in (jnp.float32, jnp.float64):
         return _plain(*arrays, kind=kind)
-    if kind != "sum" and (kind == "max" or length <= _SHORT or first.size < FOR_A_LIBRARY):
-        ranks = _in_one_loop([_ranked(x) for x in arrays], kind, len(batch))
+    if kind != "sum" and (kind == "max" or is_short or first.size < FOR_A_LIBRARY):
+        ranks = _in_one_loop([_ranked(x) for x in arrays], kind, axis)
         return [_ranked(rank, first.dtype)[..., None] for rank in ranks]
-    if length <= _SHORT:
-        return [result[..., None] for result in _in_one_loop(arrays, kind, len(batch))]
-    pieces = next((count for count in (5, 4, 6, 7, 3) if length % count == 0), None)
+    if is_short:
+        return [result[..., None] for result in _in_one_loop(arrays, kind, axis)]
+    pieces = next((count for count in _PIECES if length % count == 0), None)
     if pieces and len(arrays) > 1:
-        cut = [array.reshape(*batch, pieces, -1) for array in arrays]
-        return _plain(*_in_one_loop(cut, kind, len(batch)), kind=kind)
+        arrays = _in_one_loop(
+            [x.reshape(*batch, pieces, length // pieces) for x in arrays], kind, axis
+        )
     return _plain(*arrays, kind=kind)
 
 
-def _in_one_loop(arrays: Sequence[jax.Array], kind: str, axis: int) -> Sequence[jax.Array]:
+def _in_one_loop(arrays: Sequence[jax.Array], kind: str, axis: int) -> Any:
     if len(arrays) == 1:  # XLA would drop a twin that is not used.
         return [lax.max(*_in_one_loop([*arrays, *arrays], kind, axis))]
-    operation, identity = _OPERATIONS[kind]
-    if jnp.issubdtype(arrays[0].dtype, jnp.integer):
-        limits = np.iinfo(arrays[0].dtype)
-        identity = {0.0: 0, np.inf: limits.max, -np.inf: limits.min}[identity]
-    starts = tuple(np.array(identity, array.dtype) for array in arrays)
+    (operation, identity), dtype = _OPERATIONS[kind], arrays[0].dtype
+    if jnp.issubdtype(dtype, jnp.integer) and np.isinf(identity):
+        identity = np.iinfo(dtype).max if identity > 0 else np.iinfo(dtype).min
+    starts = (np.array(identity, dtype),) * len(arrays)
     return lax.reduce(tuple(arrays), starts, lambda a, b: tuple(map(operation, a, b)), [axis])
 
 
@@ -112,6 +114,8 @@ def _types(*avals: Any, kind: str) -> list[Any]:
 
 
 def _batched(axis: Any, arrays: Any, axes: Any, *, kind: str) -> Any:
+    if all(own is None for own in axes):
+        return _over_point.bind(*arrays, kind=kind), axes
     bring = functools.partial(jax.vmap, lambda *same: same, axis_size=axis.size)
     return _over_point.bind(*bring(tuple(axes))(*arrays), kind=kind), [0] * len(arrays)
 

@@ -6,7 +6,6 @@ Here a sum over a point is a few additions of whole rows, in an order that no ba
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,6 +20,7 @@ from omdjax.compiler.fusion import stored
 from omdjax.compiler.jaxprs import enter, interpret, rebind
 from omdjax.compiler.platforms import branch_for
 
+VECTOR = 8  # floats
 _MOST_TERMS = 16  # in one chain of additions
 _LONGEST_CHAIN = 20  # of operations that a CPU may repeat for each reader of their result
 _FOLDS: dict[str, tuple[Any, Any]] = {
@@ -116,6 +116,7 @@ class _Mapping:
 
         def whole(value: Any) -> jax.Array:
             if not isinstance(value, _Runs):
+                value = stored(value) if self.is_cpu and jnp.size(value) > _MOST_TERMS else value
                 return lax.broadcast_in_dim(value, shape, range(jnp.ndim(value)))
             axes = (*range(value.array.ndim - 1), len(shape) - 1)
             return lax.broadcast_in_dim(value.array, shape, axes)
@@ -149,17 +150,31 @@ class _Mapping:
     def fold(self, kind: str, array: jax.Array, axis: int) -> jax.Array:
         """Reduces an axis to length 1 by combining its slices."""
         (combine, reduce), length = _FOLDS[kind], array.shape[axis]
-        if length > _MOST_TERMS and not self.is_cpu:
+        if length <= _MOST_TERMS:
+            return _combined(combine, array, axis, 1)
+        if not self.is_cpu:
             return reduce(array, axis, keepdims=True)
-        part = functools.partial(lax.slice_in_dim, array, axis=axis)
-        terms = length if length <= _MOST_TERMS else min(math.isqrt(length), _MOST_TERMS)
-        width = length // terms
-        folded = functools.reduce(combine, (part(k * width, (k + 1) * width) for k in range(terms)))
-        if width > 1:
-            folded = self.fold(kind, stored(folded), axis)
-        if terms * width < length:
-            folded = combine(folded, self.fold(kind, part(terms * width, None), axis))
-        return folded
+        whole, rest = jnp.split(array, [length - length % VECTOR], axis)
+        folded = _combined(combine, stored(_to_one_vector(combine, whole, axis)), axis, 1)
+        return combine(folded, _combined(combine, rest, axis, 1)) if rest.size else folded
+
+
+def _combined(combine: Any, array: jax.Array, axis: int, width: int) -> jax.Array:
+    starts = range(0, array.shape[axis], width)
+    return functools.reduce(
+        combine, (lax.slice_in_dim(array, k, k + width, 1, axis) for k in starts)
+    )
+
+
+def _to_one_vector(combine: Any, array: jax.Array, axis: int) -> jax.Array:
+    """Combines slices of whole vectors, so that even a single run is vectorised."""
+    length = array.shape[axis]
+    width = VECTOR * -(-length // (VECTOR * _MOST_TERMS))
+    if width == VECTOR:
+        return _combined(combine, array, axis, VECTOR)
+    whole, rest = jnp.split(array, [length - length % width], axis)
+    folded = _to_one_vector(combine, stored(_combined(combine, whole, axis, width)), axis)
+    return combine(folded, _to_one_vector(combine, rest, axis)) if rest.size else folded
 
 
 def _is_number(array: jax.Array) -> bool:

@@ -21,6 +21,24 @@ from omdjax.optimizers.rule import Rule
 from omdjax.solvers.failure import Failure, flag, spoil
 
 
+class Inputs(NamedTuple):
+    """What a step is given, besides the state."""
+
+    grad: jax.Array
+    hint: jax.Array | None
+    params: jax.Array | None
+
+
+class Outcome(NamedTuple):
+    state: LeafState
+    factor: jax.Array  # for each point: 1, or NaN if the last step failed
+
+    @classmethod
+    def before(cls, state: LeafState) -> "Outcome":
+        """What a step's outcome replaces."""
+        return cls(state, jnp.ones_like(state.offset))
+
+
 @jax.jit
 def start(rule: Rule, params: jax.Array) -> LeafState:
     points = rule.setting.pack(params)
@@ -30,72 +48,43 @@ def start(rule: Rule, params: jax.Array) -> LeafState:
     return rule.store(state.replace(dual=dual))
 
 
-class Leaf(NamedTuple):
-    """What a step is given, besides the state."""
-
-    grad: jax.Array
-    hint: jax.Array | None
-    params: jax.Array | None
-
-
-Outcome = tuple[
-    LeafState, jax.Array
-]  # The state, and for each point 1, or NaN if this step failed.
-
-
 @jax.jit
 def first_step(rule: Rule, params: jax.Array, grad: jax.Array) -> jax.Array:
     """The point after one step from `params`."""
 
     def from_start(x: jax.Array) -> jax.Array:
-        return result_of(_step(rule, jnp.bool(True), start(rule, x), Leaf(grad, None, None), False))
+        first = Outcome.before(start(rule, x))
+        return result_of(step(rule, jnp.bool(True), Inputs(grad, None, None), first))
 
     return defer(from_start, params)
 
 
+@functools.partial(jax.jit, static_argnames="as_update")
 def step_alike(
-    rule: Rule, is_first: jax.Array, leaves: list[tuple[LeafState, Leaf]], as_update: bool
+    rule: Rule, is_first: jax.Array, leaves: list[tuple[Inputs, Outcome]], as_update: bool
 ) -> list[Outcome]:
     """Steps leaves of one type."""
+    one = sharded_like(leaves[0][1].state.point, functools.partial(step, as_update=as_update))
     if len(leaves) >= WORTH_STACKING:
-        return _step_stacked(rule, is_first, leaves, as_update)
-    one = sharded_like(leaves[0][0].point, functools.partial(step, as_update=as_update))
-    return [one(rule, is_first, *leaf) for leaf in leaves]
-
-
-@functools.partial(jax.jit, static_argnames="as_update")
-def _step_stacked(
-    rule: Rule, is_first: jax.Array, leaves: list[tuple[LeafState, Leaf]], as_update: bool
-) -> list[Outcome]:
-    one = sharded_like(leaves[0][0].point, functools.partial(_step, as_update=as_update))
-    return map_stacked(lambda leaf: one(rule, is_first, *leaf), leaves, is_first)
-
-
-@functools.partial(jax.jit, static_argnames="as_update")
-def step(
-    rule: Rule, is_first: jax.Array, stored: LeafState, given: Leaf, as_update: bool
-) -> Outcome:
-    return defer(lambda last: _step(rule, is_first, last[0], given, as_update), unstepped(stored))
-
-
-def unstepped(stored: LeafState) -> Outcome:
-    """What a step's outcome replaces."""
-    return stored, jnp.ones_like(stored.offset)
+        return map_stacked(lambda leaf: one(rule, is_first, *leaf), leaves, is_first)
+    return [defer(one, rule, is_first, *leaf) for leaf in leaves]
 
 
 @jax.jit
 def result_of(outcome: Outcome, params: jax.Array | None = None) -> jax.Array:
     """The new point, or the update that takes `params` exactly there. NaN where it has failed."""
-    point, factor = outcome[0].point, outcome[1]
+    point = outcome.state.point
     wide = working_dtype(point.dtype)
     result = point if params is None else point.astype(wide) - params.astype(wide)
-    return (result * factor.astype(result.dtype)).astype(point.dtype)
+    return (result * outcome.factor.astype(result.dtype)).astype(point.dtype)
 
 
 @functools.partial(jax.jit, static_argnames="as_update")
-def _step(
-    rule: Rule, is_first: jax.Array, stored: LeafState, given: Leaf, as_update: bool
+def step(
+    rule: Rule, is_first: jax.Array, given: Inputs, last: Outcome, as_update: bool = False
 ) -> Outcome:
+    """With `as_update`, the new point is one that an addition to the parameters can reach."""
+    stored = last.state
     rule, setting, before = rule.fitted(), rule.setting, rule.load(stored)
     grad, hint, params = jax.tree.map(setting.pack, given)
     here = before.point if params is None else params
@@ -124,7 +113,8 @@ def _step(
     after = before.replace(signature=None, failure=None).where(failure != 0, after)
     point, rest = in_place(after.point, after.replace(point=None, signature=None), failure)
     after = after.replace(**vars(rest), point=point)
-    return rule.store(after), setting.layout.unpack(spoil(jnp.ones_like(after.offset), failure))
+    factor = spoil(jnp.ones_like(after.offset), failure)
+    return Outcome(rule.store(after), setting.layout.unpack(factor))
 
 
 def _diagnose(

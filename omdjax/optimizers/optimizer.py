@@ -1,10 +1,9 @@
 """The optax interface: from trees of parameters to leaves and back."""
 
-import collections
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -72,37 +71,29 @@ class Algorithm:
         given = {"grads": grads, "hint": hint, "params": params}
         columns = [trees.leaves_of(name, tree, state.point) for name, tree in given.items()]
         states, results = trees.split(state), [like for _, like in named]
-        leaves, rules, groups = {}, {}, collections.defaultdict(list)
+        inputs: dict[int, leaf.Inputs] = {}
+        groups: dict[Any, _Group] = {}
         for index, ((path, like), *own) in enumerate(zip(named, *columns, strict=True)):
             with naming(leaf_name(path)):
-                checked = self._checked(like, *own)
+                inputs[index] = self._checked(like, *own)
                 if like.size:  # An empty leaf is its own result.
-                    leaves[index], rules[index] = checked, rule_for(index, like)
-                    kind = id(rules[index]), jax.typeof(like), checked.grad.dtype
-                    groups[kind if like.size <= _SMALL_LEAF else index].append(index)
-
+                    rule = rule_for(index, like)
+                    kind = id(rule), jax.typeof(like), inputs[index].grad.dtype
+                    key = kind if like.size <= _SMALL_LEAF else index
+                    groups.setdefault(key, _Group(leaf_name(path), rule, [])).members.append(index)
         count, is_first = _counted(state.count)
-
-        def step_all(last: dict[int, leaf.Outcome]) -> dict[int, leaf.Outcome]:
-            outcomes: dict[int, leaf.Outcome] = {}
-            for group in groups.values():
-                alike = [(last[index][0], leaves[index]) for index in group]
-                with naming(leaf_name(named[group[0]][0])), full_precision():
-                    stepped = leaf.step_alike(rules[group[0]], is_first, alike, as_update)
-                outcomes.update(zip(group, stepped, strict=True))
-            return outcomes
-
-        last = {index: leaf.unstepped(states[index]) for index in leaves}
+        step_all = functools.partial(_step_groups, groups.values(), is_first, inputs, as_update)
+        last = {i: leaf.Outcome.before(states[i]) for g in groups.values() for i in g.members}
         # An accelerator then verifies the whole tree at once.
         outcomes = defer(step_all, last, tactic=OF_PARTS) if len(last) > 1 else step_all(last)
         for index, outcome in outcomes.items():
-            results[index] = leaf.result_of(outcome, leaves[index].params if as_update else None)
-            states[index] = outcome[0]
+            results[index] = leaf.result_of(outcome, inputs[index].params if as_update else None)
+            states[index] = outcome.state
         return jax.tree.unflatten(structure, results), trees.joined(state, count, states)
 
-    def _checked(self, like: Any, grad: Any, hint: Any, params: Any) -> leaf.Leaf:
+    def _checked(self, like: Any, grad: Any, hint: Any, params: Any) -> leaf.Inputs:
         domain = self.domain if self.method.ignores_offset else None
-        return leaf.Leaf(
+        return leaf.Inputs(
             as_gradient("The gradient", grad, like, domain),
             None if hint is None else as_gradient("The hint", hint, like, domain),
             None if params is None else as_gradient("It", as_parameter(params), like, None),
@@ -147,6 +138,30 @@ class Algorithm:
             return made.setdefault((like, *map(id, jax.tree.leaves(own))), rule)
 
         return rule_for
+
+
+class _Group(NamedTuple):
+    """Leaves that step together."""
+
+    name: str  # of the first
+    rule: Rule
+    members: list[int]
+
+
+def _step_groups(
+    groups: Iterable[_Group],
+    is_first: jax.Array,
+    inputs: dict[int, leaf.Inputs],
+    as_update: bool,
+    last: dict[int, leaf.Outcome],
+) -> dict[int, leaf.Outcome]:
+    outcomes: dict[int, leaf.Outcome] = {}
+    for name, rule, members in groups:
+        leaves = [(inputs[index], last[index]) for index in members]
+        with naming(name), full_precision():
+            stepped = leaf.step_alike(rule, is_first, leaves, as_update)
+        outcomes.update(zip(members, stepped, strict=True))
+    return outcomes
 
 
 @jax.jit

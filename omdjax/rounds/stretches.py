@@ -13,6 +13,7 @@ from omdjax.compiler.attempts import attempt, in_doubt
 from omdjax.compiler.branching import only_if
 from omdjax.compiler.deferred import Run, Tactic, defer
 from omdjax.compiler.jaxprs import evaluate
+from omdjax.compiler.one_kernel import HAS_NEW_CALLS
 from omdjax.compiler.staging import Code, Program
 
 STRETCH = 32  # rounds between an accelerator's waits
@@ -22,7 +23,7 @@ def repeat(play_round: Program, state: Any, rounds: Any, at_most: int | None = N
     """The state after `rounds` rounds. If that is traced, a reverse derivative needs `at_most`."""
     known = rounds if isinstance(rounds, int) else None
 
-    def as_written(state: Any, traced: jax.Array, play_round: Program) -> Any:
+    def as_written(traced: jax.Array, play_round: Program, state: Any) -> Any:
         def play_or_wait(index: jax.Array, state: Any) -> Any:
             return lax.cond(index < traced, lambda: play_round(state), lambda: state)
 
@@ -32,8 +33,8 @@ def repeat(play_round: Program, state: Any, rounds: Any, at_most: int | None = N
 
     if known == 0:
         return state
-    tactic = _InStretches(round=play_round.code, rounds=known)
-    return defer(as_written, state, jnp.int32(rounds), play_round, tactic=tactic)
+    tactic = _InStretches(is_one_kernel=not HAS_NEW_CALLS, round=play_round.code, rounds=known)
+    return defer(as_written, jnp.int32(rounds), play_round, state, tactic=tactic)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from omdjax.compiler.lapack import must_run_alone
 from omdjax.compiler.meshes import apart_from_mesh
+from omdjax.compiler.runs_last import VECTOR
 from omdjax.inputs import is_concrete
 from omdjax.rounds import play_lanes
 from omdjax.rounds.loop import StagedGame
@@ -22,7 +23,6 @@ from omdjax.simulation.match import Match, Record, State
 
 # With fewer numbers of state than this, a core spends its time starting kernels.
 _WORK_PER_CORE = 2**12
-_VECTOR = 8  # floats
 
 
 def play_runs(
@@ -92,9 +92,9 @@ def _usable_cores() -> int:
 
 
 def _share(runs: int, lanes: int) -> int:
-    """The runs in each lane. Many are padded to whole vectors, which is quicker than a ragged end."""
+    """The runs in each lane. Many are padded to whole vectors, which run more quickly."""
     share = -(-runs // lanes)
-    return share if share < 4 * _VECTOR else -(-share // _VECTOR) * _VECTOR
+    return share if share < 4 * VECTOR else -(-share // VECTOR) * VECTOR
 
 
 def _stage(match: Match, state: State, mesh: Any, lanes: int) -> StagedGame:

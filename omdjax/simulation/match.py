@@ -119,13 +119,13 @@ class Match(Game):
 
     def play_round(self, state: State) -> State:
         play_run = functools.partial(defer, self._play_run)
-        runs = jax.vmap(play_run, (-1, None), -1)(state.runs, state.round)
+        runs = jax.vmap(play_run, (None, -1), -1)(state.round, state.runs)
         hindsight = state.hindsight
         if hindsight is not None:
             hindsight = hindsight.add(dense(self._mean_terms(state.round, None)))
         return State(state.round + 1, hindsight, runs)
 
-    def _play_run(self, run: Run, round: jax.Array) -> Run:
+    def _play_run(self, round: jax.Array, run: Run) -> Run:
         learner, scoring, memory = self.learner, self.scoring, run.memory
         action, learner_state = learner.act(run.learner, _key(run.seed, _LEARNER, round))
         key = _key(run.seed, _ENVIRONMENT, round)

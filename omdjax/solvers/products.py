@@ -12,6 +12,7 @@ from omdjax.compiler.reductions import largest, total
 from omdjax.solvers.floats import eps
 from omdjax.solvers.perturbation import diagonal, hermitian, on_diagonal, scaled
 
+_SERIES_RADIUS = 0.5
 _MOST_SQUARINGS = 9  # Each one doubles the rounding error.
 
 
@@ -31,14 +32,19 @@ def normalized_exponential(matrix: jax.Array) -> tuple[jax.Array, jax.Array, jax
     identity = on_diagonal(matrix).astype(matrix.dtype)
     level = largest(diagonal(matrix))[..., None]
     matrix = matrix - scaled(identity, level)
-    radius = largest(total(jnp.abs(matrix))[..., 0])[..., None]
-    squarings = jnp.ceil(jnp.log2(jnp.maximum(2 * radius, 1.0)))
+    # The fourth root of the sum of the eigenvalues' fourth powers is a close bound on them.
+    square = matmul(matrix, matrix)
+    radius = _inner(square, square) ** 0.25
+    squarings = jnp.ceil(jnp.log2(jnp.maximum(radius / _SERIES_RADIUS, 1.0)))
     accurate = squarings <= _MOST_SQUARINGS
     squarings = jnp.where(accurate, squarings, 0.0)
-    small = scaled(matrix, jnp.where(accurate, jnp.exp2(-squarings), 0.0))
+    shrink = jnp.exp2(-squarings)
+    small, square = (
+        jnp.where(accurate, scaled(power, shrink**k), 0.0)
+        for k, power in ((1, matrix), (2, square))
+    )
 
     # Taylor's series as a polynomial in the cube, which takes the fewest products.
-    square = matmul(small, small)
     cube = matmul(square, small)
     blocks = [
         sum(power / math.factorial(k + j) for j, power in enumerate((identity, small, square)))
