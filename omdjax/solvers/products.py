@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from omdjax.compiler.branching import anywhere
 from omdjax.compiler.precision import matmul
 from omdjax.compiler.reductions import largest, total
 from omdjax.solvers.floats import eps
@@ -94,4 +95,8 @@ def shifted_inverse(
 
     first = measure(guess, shift, jnp.ones_like(shift))
     inverse, residual, shift, size, _ = lax.while_loop(lambda c: jnp.any(c[-1]), refine, first)
-    return hermitian(inverse + matmul(inverse, residual)), shift, size <= tolerance
+    accurate = size <= tolerance
+    inverse = lax.cond(
+        anywhere(accurate), lambda: hermitian(inverse + matmul(inverse, residual)), lambda: inverse
+    )
+    return inverse, shift, accurate
