@@ -17,7 +17,7 @@ from jax.extend import core
 
 from omdjax.compiler import operations
 from omdjax.compiler.jaxprs import evaluate, without_constants
-from omdjax.compiler.reductions import FOR_A_LIBRARY
+from omdjax.compiler.reductions import FOR_A_LIBRARY, needs_no_library
 
 _MOST_ENTRIES = 2**16
 _FIRST_UNTRIED_JAX = (0, 13)  # The mark is not documented.
@@ -64,18 +64,20 @@ def as_one_kernel(
 
 def _fits(jaxpr: core.Jaxpr, copies: int, most_reduced: int) -> bool:
     for eqn in jaxpr.eqns:
-        name, atoms = eqn.primitive.name, [*eqn.invars, *eqn.outvars]
+        name = eqn.primitive.name
+        atoms: list[Any] = [*eqn.invars, *eqn.outvars]
         if name not in _PLAIN:
             return False
         if name in operations.REDUCING or name in operations.ELEMENTWISE:
-            most = most_reduced if name in operations.REDUCING else _MOST_ENTRIES
-            if copies * max(_size(atom) for atom in atoms) > most:
+            is_in_line = (
+                name == "over_point"
+                and copies == 1
+                and needs_no_library(atoms[0].aval, eqn.params["kind"])
+            )
+            most = most_reduced if name in operations.REDUCING and not is_in_line else _MOST_ENTRIES
+            if copies * max(atom.aval.size for atom in atoms) > most:
                 return False
         inner = copies * math.prod(batch.size for batch in eqn.params.get("batches", ()))
         if not all(_fits(body, inner, most_reduced) for body in core.jaxprs_in_params(eqn.params)):
             return False
     return True
-
-
-def _size(atom: Any) -> int:
-    return atom.aval.size

@@ -15,6 +15,7 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 _SHORT = 32  # entries of a point
+_FEW = 2**15  # entries in all
 _PIECES = (5, 4, 6, 7, 3)  # the quickest first
 FOR_A_LIBRARY = 2**12  # XLA hands reductions of so many entries to one.
 
@@ -78,17 +79,31 @@ def _on_cpu(*arrays: jax.Array, kind: str) -> list[jax.Array]:
         return [lax.bitwise_or(*_in_one_loop([bits, -bits], kind, axis))[..., None] != 0]
     if length < 2 or first.dtype not in (jnp.float32, jnp.float64):
         return _plain(*arrays, kind=kind)
-    if kind != "sum" and (kind == "max" or is_short or first.size < FOR_A_LIBRARY):
+    is_in_line = needs_no_library(first, kind)
+    if kind != "sum" and (kind == "max" or is_in_line):
         ranks = _in_one_loop([_ranked(x) for x in arrays], kind, axis)
         return [_ranked(rank, first.dtype)[..., None] for rank in ranks]
-    if is_short:
+    pieces = _pieces(length)
+    if pieces > 1 and (is_in_line or len(arrays) > 1):
+        cut = [x.reshape(*batch, pieces, length // pieces) for x in arrays]
+        arrays = _in_one_loop(cut, kind, axis)
+    if is_in_line:
         return [result[..., None] for result in _in_one_loop(arrays, kind, axis)]
-    pieces = next((count for count in _PIECES if length % count == 0), None)
-    if pieces and len(arrays) > 1:
-        arrays = _in_one_loop(
-            [x.reshape(*batch, pieces, length // pieces) for x in arrays], kind, axis
-        )
     return _plain(*arrays, kind=kind)
+
+
+def needs_no_library(x: Any, kind: str) -> bool:
+    """Whether a CPU reduces such an array in a loop of XLA's own."""
+    length = x.shape[-1]
+    if kind == "or" or length < 2:
+        return True
+    is_accurate = kind != "sum" or length // _pieces(length) <= 2 * _SHORT
+    is_quicker = length <= _SHORT or x.size <= _FEW
+    return x.dtype in (jnp.float32, jnp.float64) and is_accurate and is_quicker
+
+
+def _pieces(length: int) -> int:
+    return next((count for count in _PIECES if length > _SHORT and length % count == 0), 1)
 
 
 def _in_one_loop(arrays: Sequence[jax.Array], kind: str, axis: int) -> Any:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from omdjax.compiler.branching import anywhere, only_if, seldom
+from omdjax.compiler.reductions import total
 from omdjax.geometry.base import Geometry
 from omdjax.methods import Change, LeafState
 from omdjax.optimizers.rule import Rule
@@ -67,7 +68,9 @@ def _follow_differentiably(
         change = geometry.hessian_product(state.point + edit / 2, gradient, edit)
         state = rule.method.nudged(state, with_derivative_of(change, jnp.zeros_like(change)))
     same = Followed.unchanged(state)
-    kept, outside = lax.cond(anywhere(is_stale), lambda: renew(same.state)[::2], lambda: same[::2])
+    # Without this checkpoint, the usual branch would have to fill the other's residuals with zeros.
+    renewed = jax.checkpoint(lambda: renew(same.state)[::2], prevent_cse=False)
+    kept, outside = lax.cond(anywhere(is_stale), renewed, lambda: same[::2])
     return Followed(kept, kept, outside)
 
 
@@ -80,7 +83,7 @@ def _inspect(
     rounding = 2 * float(jnp.finfo(rule.stored_dtype).eps) + 14 * floats.eps(point)
     is_stale = signature != state.signature
     if params is not None:
-        is_stale |= jnp.sum(jnp.abs(lax.stop_gradient(params - point))) != 0
+        is_stale |= anywhere(total(jnp.abs(lax.stop_gradient(params - point))) != 0)
         is_stale |= is_first & anywhere(state.failure != 0)
 
     def renew(old: LeafState) -> Followed:

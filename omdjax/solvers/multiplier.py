@@ -217,24 +217,24 @@ def _search(
 ) -> Answer:
     """The safeguarded search. Where the sum jumps between two floats, it blends their points."""
     read, limit = _probe(problem, mass, guess), _limit(problem, mass)
-    keeps_points = not problem.curve.has_closed_form  # Others cost less to recompute than to hold.
+    floor = floor_of(problem)
+    most = above_floor(mass, floor, problem.theta.shape[-1]) + floor
+    is_cheap = problem.curve.has_closed_form  # Then the search holds sums in place of points.
 
     def probe(shift: jax.Array) -> Probe:
         x, excess, step, _ = read(problem.theta + problem.weigh(shift), shift)
         is_close = jnp.abs(excess) <= 4 * eps(mass) * _size(problem, mass)
-        return Probe(excess, limit(shift + step), is_close, x if keeps_points else None)
+        x = clamp(x, None, most)
+        return Probe(excess, limit(shift + step), is_close, total(x) if is_cheap else x)
 
-    root = find_root(probe, start, skip=skip, byproduct=guess if keeps_points else None)
-    ends = (
-        jnp.where(root.settled | jnp.isinf(end), root.value, end) for end in (root.low, root.high)
-    )
-    points = root.byproducts or (
-        problem.point(problem.theta + problem.weigh(end), guess) for end in ends
-    )
-    floor = floor_of(problem)
-    most = above_floor(mass, floor, problem.theta.shape[-1]) + floor
-    low, high = (clamp(point, None, most) for point in points)
-    share = jnp.clip(divide_or_zero(mass - total(low), total(high - low)), 0.0, 1.0)
+    def point_at(end: jax.Array) -> jax.Array:
+        shift = jnp.where(root.settled | jnp.isinf(end), root.value, end)
+        return clamp(problem.point(problem.theta + problem.weigh(shift), guess), None, most)
+
+    root = find_root(probe, start, skip=skip, byproduct=start if is_cheap else guess)
+    below, above = root.byproducts
+    low, high = (point_at(root.low), point_at(root.high)) if is_cheap else (below, above)
+    share = jnp.clip(divide_or_zero(mass - total(below), total(above - below)), 0.0, 1.0)
     x = low + share * (high - low)
     miss = jnp.abs(total(x) - mass) / (64 * eps(x) * _size(problem, mass))
     return x, root.value, jnp.where(root.settled, 0 * miss, miss + 0 * root.value)
