@@ -3,6 +3,9 @@
 import jax
 import numpy as np
 import pytest
+from jax.interpreters import mlir
+
+from omdjax.compiler import deferred
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
@@ -25,6 +28,19 @@ def pytest_collection_modifyitems(items):
 def x64():
     with jax.enable_x64():
         yield
+
+
+@pytest.fixture
+def as_accelerator():
+    """Has the CPU run steps and rounds in the form that a GPU or TPU gets."""
+
+    def use(form):
+        jax.clear_caches()
+        mlir.register_lowering(deferred._deferred, mlir.lower_fun(form), platform="cpu")
+
+    use(deferred._on_accelerator)
+    yield
+    use(deferred._on_cpu)
 
 
 @pytest.fixture(autouse=True, scope="module")

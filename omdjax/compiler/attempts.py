@@ -46,7 +46,7 @@ def attempt(
 
 
 def in_doubt(masks: Sequence[jax.Array]) -> jax.Array:
-    return functools.reduce(lax.bitwise_or, map(jnp.any, masks))
+    return functools.reduce(lax.bitwise_or, map(jnp.any, masks or [jnp.bool(False)]))
 
 
 def verified(jaxpr: core.Jaxpr, inputs: Sequence[Any], patience: int = 1) -> list[Any]:
@@ -113,16 +113,16 @@ class _Line:
 
     def join(self, inputs: list[Any], jaxpr: core.Jaxpr, batches: Any, tactic: Any) -> list[Any]:
         """Inner work adds its doubts to these, and has no test of its own."""
-        may_doubt = []
+        may_doubt: list[bool] = []
 
         def each(*inputs: Any) -> list[Any]:
             outputs, doubts = attempt(jaxpr, inputs, tactic.patience)
-            may_doubt.extend(map(jnp.shape, doubts))
-            return [*outputs, doubts[0] if len(doubts) == 1 else in_doubt([False, *doubts])]
+            may_doubt.append(bool(doubts))
+            return [*outputs, doubts[0] if len(doubts) == 1 else in_doubt(doubts)]
 
         batches = [batch._replace(outputs=(*batch.outputs, 0)) for batch in batches]
         *outputs, doubt = mapped(each, batches)(*inputs)
-        if may_doubt:
+        if any(may_doubt):
             self.doubt(doubt)
         return outputs
 

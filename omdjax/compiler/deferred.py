@@ -59,7 +59,7 @@ def defer(advance: Callable[..., T], *arguments: Any, tactic: Tactic = WARM) -> 
         outputs = _deferred.bind(*inputs, jaxpr=jaxpr, batches=(), tactic=tactic)
     else:
         outputs = evaluate(jaxpr, inputs)
-    return jax.tree.structure(shapes).unflatten(outputs)
+    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
 
 def _strong(aval: Any) -> Any:

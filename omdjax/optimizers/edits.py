@@ -37,7 +37,8 @@ class Followed(NamedTuple):
     @classmethod
     def unchanged(cls, state: LeafState) -> "Followed":
         """The point stays out of a branch, which would only copy it."""
-        return cls(*[state.replace(point=None)] * 2, state.failure < 0)
+        rest = state.replace(point=None)
+        return cls(rest, rest, state.failure < 0)
 
 
 def follow(

@@ -147,11 +147,11 @@ def _plain_probe(mass: jax.Array, curve: Family, size: int) -> Callable[..., _Re
 
 def _newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Answer:
     """Steps the multiplier of a closed form: quick, but it may not settle."""
-    is_smooth = isinstance(problem.curve, Family) and _is_plain(problem)
-    if is_smooth:
-        probe = _plain_probe(mass, problem.curve, problem.theta.shape[-1])
+    curve, size = problem.curve, problem.theta.shape[-1]
+    if isinstance(curve, Family) and _is_plain(problem):
+        probe, rest, usual = _plain_probe(mass, curve, size), None, 2 if size <= _LONG else 3
     else:
-        probe = _probe(problem, mass, problem.guess)
+        probe, rest, usual = _probe(problem, mass, problem.guess), 0 * start, 6
     bracket, limit = _bracket(problem, mass, start), _limit(problem, mass)
     start = start if bracket is None else clamp(start, *bracket)
 
@@ -176,8 +176,6 @@ def _newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Answer:
         )
         return count + 1, both, bracket, was_settled | settled
 
-    usual = (2 if problem.theta.shape[-1] <= _LONG else 3) if is_smooth else 6
-    rest = None if is_smooth else 0 * start
     first = jnp.int32(0), (start, rest), bracket, start < -jnp.inf
     _, (shift, rest), _, settled = iterate(improve, _is_unsettled, first, usual=usual)
     return problem.point(dual(shift, rest), problem.guess), shift, settled
