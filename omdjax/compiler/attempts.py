@@ -32,16 +32,16 @@ _NEARLY_FREE = (
 
 
 def attempt(
-    jaxpr: core.Jaxpr, inputs: Sequence[Any], patience: int = 1
+    jaxpr: core.Jaxpr, inputs: Sequence[Any], extra_passes: int = 0
 ) -> tuple[list[Any], list[jax.Array]]:
     """The outputs, and masks that are all false if those are right. A closed form has no masks.
 
     Args:
         jaxpr: The code.
         inputs: Its inputs.
-        patience: How many times their usual number of passes the loops get.
+        extra_passes: How many passes more than usual an iteration gets.
     """
-    line = _Line(patience, iterates(jaxpr))
+    line = _Line(extra_passes, iterates(jaxpr))
     return interpret(jaxpr, inputs, line.apply), list(line.doubts.values())
 
 
@@ -49,9 +49,9 @@ def in_doubt(masks: Sequence[jax.Array]) -> jax.Array:
     return functools.reduce(lax.bitwise_or, map(jnp.any, masks or [jnp.bool(False)]))
 
 
-def verified(jaxpr: core.Jaxpr, inputs: Sequence[Any], patience: int = 1) -> list[Any]:
+def verified(jaxpr: core.Jaxpr, inputs: Sequence[Any], extra_passes: int = 0) -> list[Any]:
     """The outputs of a jaxpr whose last inputs are their old values, after one test at most."""
-    new, doubts = attempt(jaxpr, inputs, patience)
+    new, doubts = attempt(jaxpr, inputs, extra_passes)
     if not doubts:
         return new
     fixed, old = inputs[: -len(new)], inputs[-len(new) :]
@@ -70,7 +70,7 @@ def verified(jaxpr: core.Jaxpr, inputs: Sequence[Any], patience: int = 1) -> lis
 
 @dataclasses.dataclass
 class _Line:
-    patience: int
+    extra_passes: int
     is_verified: bool
     doubts: dict[tuple[int, ...], jax.Array] = dataclasses.field(default_factory=dict)
 
@@ -99,7 +99,7 @@ class _Line:
         def improve(carry: list[Any]) -> list[Any]:
             return interpret(loop.body, [*loop.body_inputs, *carry], self.apply)
 
-        carry, passes = loop.first, loop.usual * self.patience
+        carry, passes = loop.first, loop.usual and loop.usual + self.extra_passes
         is_cheap = primitives(loop.body) <= _NEARLY_FREE
         if passes == 0 and is_cheap:  # Doing rare work costs less than asking about it.
             return improve(carry)
@@ -116,7 +116,7 @@ class _Line:
         may_doubt: list[bool] = []
 
         def each(*inputs: Any) -> list[Any]:
-            outputs, doubts = attempt(jaxpr, inputs, tactic.patience)
+            outputs, doubts = attempt(jaxpr, inputs, tactic.extra_passes)
             may_doubt.append(bool(doubts))
             return [*outputs, doubts[0] if len(doubts) == 1 else in_doubt(doubts)]
 

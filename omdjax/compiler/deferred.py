@@ -31,21 +31,22 @@ class Tactic:
     """How each platform runs a jaxpr whose last inputs are the old values of its outputs.
 
     Attributes:
-        patience: How many times their usual number of passes the loops get in an attempt.
+        extra_passes: How many passes more than usual an iteration gets in an attempt.
         is_one_kernel: Whether a CPU may run all of it as one kernel.
     """
 
-    patience: int = 1
+    extra_passes: int = 0
     is_one_kernel: bool = True
 
     def on_cpu(self, run: Run, jaxpr: core.Jaxpr, *inputs: Any) -> list[Any]:
         return run(jaxpr, inputs)
 
     def on_accelerator(self, jaxpr: core.Jaxpr, *inputs: Any) -> list[Any]:
-        return verified(jaxpr, inputs, self.patience)
+        return verified(jaxpr, inputs, self.extra_passes)
 
 
-WARM, COLD = Tactic(), Tactic(patience=3)  # for solves with a good first guess, and with none
+WARM = Tactic()
+COLD = Tactic(extra_passes=5)  # for a solve with no first guess
 OF_PARTS = Tactic(is_one_kernel=False)  # for many pieces of deferred work
 
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.experimental.layout import Layout, with_layout_constraint
+from jax.experimental.xla_metadata import set_xla_metadata
 
 from omdjax.compiler.reductions import FOR_A_LIBRARY
 
@@ -15,12 +15,19 @@ T = TypeVar("T")
 
 def stored(x: jax.Array) -> jax.Array:
     """`x`, computed once. XLA would repeat cheap operations in each kernel that reads them."""
-    # JAX 0.10 fuses across `optimization_barrier`.
-    return with_layout_constraint(x, Layout(tuple(range(x.ndim))))
+    if jax.__version_info__ >= (0, 11):
+        return lax.optimization_barrier(x)
+    if jnp.issubdtype(x.dtype, jax.dtypes.extended):
+        return x
+    # JAX 0.10 fuses across a barrier, but not across a call.
+    return set_xla_metadata(_copied(x), inlineable="false")
+
+
+_copied = jax.jit(jnp.copy)
 
 
 def in_place(first: jax.Array, others: T, codes: jax.Array) -> tuple[jax.Array, T]:
-    """Finite results of `where(codes != 0, old, new)`, which are to overwrite the old values.
+    """Results of `where(codes != 0, old, new)`, which are to overwrite the old values.
 
     JAX 0.10 would write them with masked stores, which some CPUs run slowly. It would also copy the
     old `others` for `first` to read. Adding zeros that it cannot foresee prevents both.
@@ -29,9 +36,9 @@ def in_place(first: jax.Array, others: T, codes: jax.Array) -> tuple[jax.Array, 
         return first, others
 
     def after(earlier: jax.Array, x: jax.Array) -> jax.Array:
-        return x + (0 * earlier.real.astype(jnp.float32)).astype(x.dtype)
+        return x + 0 * earlier.astype(x.dtype) if jnp.issubdtype(x.dtype, jnp.inexact) else x
 
     first = after(codes, first)
     if first.size >= FOR_A_LIBRARY and jax.device_count() == 1:
-        codes = stored(lax.stop_gradient(first))[tuple(map(slice, codes.shape))]
+        codes = stored(lax.stop_gradient(first))[tuple(map(slice, codes.shape))] == 0
     return first, jax.tree.map(functools.partial(after, codes), others)

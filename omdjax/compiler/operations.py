@@ -9,8 +9,8 @@ ELEMENTWISE = frozenset(
 )
 REARRANGING = frozenset(
     """bitcast_convert_type broadcast_in_dim concatenate dynamic_slice dynamic_update_slice gather
-    iota layout_constraint optimization_barrier pad reshape rev slice split squeeze stack transpose
-    unstack""".split()
+    iota optimization_barrier pad reshape rev slice split squeeze stack transpose
+    unstack xla_metadata_value""".split()
 )
 REDUCING = frozenset(
     "argmax argmin over_point reduce_and reduce_max reduce_min reduce_or reduce_sum".split()

@@ -89,7 +89,7 @@ class _Mapping:
         results = (rule and rule(self, eqn, *inputs)) or self.by_vmap(eqn, inputs)
         chain = frozenset().union(*(value.chain for value in varying))
         if name in operations.REDUCING:
-            chain |= {id(result) + k for result in results for k in range(_LONGEST_CHAIN + 1)}
+            chain = frozenset(range(_LONGEST_CHAIN + 1))
         elif name not in operations.REARRANGING:
             chain |= {id(eqn)}
         return [_Runs(result, chain, name == "select_n") for result in results]

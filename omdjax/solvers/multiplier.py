@@ -17,7 +17,6 @@ from omdjax.solvers.floats import clamp, divide_or_zero, eps
 from omdjax.solvers.roots import Probe, find_root
 
 _QUICK_STEPS = 16
-
 _LONG = 128  # entries of a point, from which on a third sum saves more passes than it costs
 
 Answer = tuple[jax.Array, jax.Array, jax.Array]
@@ -46,7 +45,7 @@ def find_multiplier(problem: Problem, mass: jax.Array) -> Answer:
     x, shift, settled = (_newton if curve.has_closed_form else _joint_newton)(problem, mass, start)
 
     def finish(quick: Answer) -> Answer:
-        x, shift, _ = quick  # Read from the carry, or XLA hoists the search out of `only_if`.
+        x, shift, _ = quick
         safe = _search(problem, mass, jnp.where(jnp.isfinite(shift), shift, start), x, settled)
         return jax.tree.map(lambda old, new: jnp.where(settled, old, new), quick, safe)
 
@@ -113,7 +112,7 @@ def _probe(problem: Problem, mass: jax.Array, guess: jax.Array) -> Callable[...,
         is_close = jnp.abs(excess) <= tolerance
         step = jnp.where(is_close, 0.0, _newton_step(current, mass, slope, exponent))
         if exponent == 1 and problem.upper is None:  # A step down a convex sum cannot overshoot.
-            is_close |= (excess > 0) & (excess <= 16 * tolerance)
+            is_close |= (excess > 0) & (excess <= 16 * tolerance) & (slope > 0)
         return _Reading(x, excess, step, is_close)
 
     return probe
@@ -122,21 +121,24 @@ def _probe(problem: Problem, mass: jax.Array, guess: jax.Array) -> Callable[...,
 def _plain_probe(mass: jax.Array, curve: Family, size: int) -> Callable[..., _Reading]:
     """The same where nothing binds, so that a step which barely moves a weight needs no check."""
     p = curve.exponent
-    is_bent = p < 0 and size > _LONG
+    is_bent = p <= -0.1 and size > _LONG
 
     def probe(theta: jax.Array, shift: jax.Array) -> _Reading:
         x = curve.backward(theta)
         slopes = curve.slope(theta, x)
+        idle: Any = 0.0
+        reach: Any = 4 * eps(x) ** 0.5
         if is_bent:
-            # Small weights hardly move. The bend of the sum tells how much of it does.
-            bends = slopes * (slopes / x)
-            current, slope, bend = reductions.totals(x, slopes, jnp.where(x > 0, bends, 0.0))
-            idle = jnp.minimum(current - slope * (slope / bend), 0.9 * mass)
-            step = _newton_step(current - idle, mass - idle, slope, p)
-            reach = 2 * eps(x) ** (1 / 3)
+            # Small weights hardly move. The bend of the sum tells how much of it is idle.
+            bends = jnp.where(x > 0, slopes * (slopes / x), 0.0)
+            current, slope, bend = reductions.totals(x, slopes, bends)
+            idle = current - slope * (slope / bend)
+            is_resolved = jnp.isfinite(bend) & (bend > size * floats.tiny(x) / eps(x))
+            reach = jnp.where(is_resolved & (idle <= 0.9 * mass), 2 * eps(x) ** (1 / 3), reach)
+            idle = jnp.where(is_resolved, jnp.minimum(idle, 0.9 * mass), 0.0)
         else:
             current, slope = reductions.totals(x, slopes)
-            step, reach = _newton_step(current, mass, slope, p), 4 * eps(x) ** 0.5
+        step = _newton_step(current - idle, mass - idle, slope, p)
         top = curve.backward(shift)
         move = jnp.abs(step) * curve.slope(shift, top) * (1 + abs(p))
         is_close = (move <= reach * top) & (jnp.abs(current - mass) <= mass / 64)
@@ -176,7 +178,8 @@ def _newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Answer:
         )
         return count + 1, both, bracket, was_settled | settled
 
-    first = jnp.int32(0), (start, rest), bracket, start < -jnp.inf
+    none_settled = start < -jnp.inf  # As a constant, this would take a kernel of its own.
+    first = jnp.int32(0), (start, rest), bracket, none_settled
     _, (shift, rest), _, settled = iterate(improve, _is_unsettled, first, usual=usual)
     return problem.point(dual(shift, rest), problem.guess), shift, settled
 
