@@ -87,8 +87,8 @@ def test_a_tree_follows_edits_and_long_steps_and_keeps_failures_apart(name):
     assert_array_equal(failed.failure["a"].ravel(), [0, 1, 2, 0, 0, 0])
     assert_array_equal(np.isnan(updates["a"]).all(-1), [0, 1, 1, 0, 0, 0])
     assert_allclose(failed.dual["a"][1:3], state.dual["a"][1:3], 1e-6)
-    expected = exact_step(name, params["a"][3:], grads["a"][3:]) if name != "euclidean" else None
-    assert expected is None or np.allclose(failed.point["a"][3:], expected, 2e-4, 2e-7)
+    expected = exact_step(name, params["a"][3:], grads["a"][3:])
+    assert_allclose(failed.point["a"][3:], expected, 2e-4, 2e-7)
 
 
 def test_a_cold_solve():

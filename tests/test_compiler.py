@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import softmax
 
+import omdjax as omd
 from omdjax.compiler import reductions
 from omdjax.compiler.branching import iterate, only_if
 from omdjax.compiler.deferred import defer
@@ -121,3 +123,11 @@ def test_decomposing_a_few_at_a_time():
     matrices = np.random.default_rng(0).normal(size=(3, 5, 30, 30)).astype(np.float32)
     values = jax.jit(jax.vmap(few_at_a_time(jnp.linalg.svdvals)))(matrices)
     assert_allclose(values, np.linalg.svdvals(matrices), atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (300, 300)])
+def test_a_step_can_be_exported(shape):
+    hedge, x = omd.hedge(0.5), np.full(shape, 1 / shape[1], np.float32)
+    grad = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    exported = jax.export.export(jax.jit(lambda grad: hedge.step(grad, hedge.init(x))[0]))(grad)
+    assert_allclose(exported.call(grad), softmax(-0.5 * grad, -1), 1e-5)

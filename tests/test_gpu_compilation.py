@@ -123,8 +123,8 @@ def playing(learner, environment, runs=256):
     ("regularizer", "domain", "leaves", "most"),
     [
         (omd.hypentropy(0.1), None, 1, Cost(6, 0)),
-        (omd.hypentropy(0.1), None, 12, Cost(64, 0)),
-        (omd.negative_entropy(), SIMPLEX, 1, Cost(11, 0)),
+        (omd.hypentropy(0.1), None, 12, Cost(73, 0)),
+        (omd.negative_entropy(), SIMPLEX, 1, Cost(12, 0)),
         (omd.tsallis(0.5), SIMPLEX, 1, Cost(14, 1)),
         (omd.tsallis(0.5), SIMPLEX, 12, Cost(168, 1)),
         (omd.euclidean(), SIMPLEX, 1, Cost(14, 1)),

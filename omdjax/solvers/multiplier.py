@@ -1,7 +1,7 @@
 """Finds the multiplier of a fixed sum: by quick steps first, and with safeguards if those fail."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -26,10 +26,11 @@ Bracket = tuple[jax.Array, jax.Array]
 class _Reading(NamedTuple):
     """What one multiplier gives."""
 
-    point: jax.Array
-    excess: jax.Array  # of its sum over the mass
+    excess: jax.Array  # of the point's sum over the mass
     step: jax.Array  # of the multiplier
     is_last: jax.Array  # whether that step reaches the answer
+    point: jax.Array | None = None
+    sum_below: jax.Array | None = None  # that of the point cut off at a ceiling
 
 
 def find_multiplier(problem: Problem, mass: jax.Array) -> Answer:
@@ -96,7 +97,9 @@ def _newton_step(current: jax.Array, mass: jax.Array, slope: jax.Array, p: float
     return jnp.where(bent, gain * current, mass - current) / slope
 
 
-def _probe(problem: Problem, mass: jax.Array, guess: jax.Array) -> Callable[..., _Reading]:
+def _probe(
+    problem: Problem, mass: jax.Array, guess: jax.Array, ceiling: jax.Array | None = None
+) -> Callable[..., _Reading]:
     """Newton's step on the multiplier, from an exact inverse."""
     curve = problem.curve
     exponent = curve.exponent if isinstance(curve, Family) else 0.0
@@ -107,13 +110,15 @@ def _probe(problem: Problem, mass: jax.Array, guess: jax.Array) -> Callable[...,
         lower, upper = fill((problem.lower, problem.upper), x)
         sensitivity = curve.sensitivity(x)
         sensitivity = jnp.where((lower < x) & (x < upper) & (sensitivity > 0), sensitivity, 0.0)
-        current, slope = reductions.totals(x, problem.weigh(sensitivity))
+        cut = [] if ceiling is None else [clamp(x, None, ceiling)]
+        current, slope, *sum_below = reductions.totals(x, problem.weigh(sensitivity), *cut)
         excess = current - mass
-        is_close = jnp.abs(excess) <= tolerance
+        # Bounds that hold every weight may miss the mass by their own rounding.
+        is_close = jnp.abs(excess) <= jnp.where(slope > 0, tolerance, 16 * tolerance)
         step = jnp.where(is_close, 0.0, _newton_step(current, mass, slope, exponent))
         if exponent == 1 and problem.upper is None:  # A step down a convex sum cannot overshoot.
-            is_close |= (excess > 0) & (excess <= 16 * tolerance) & (slope > 0)
-        return _Reading(x, excess, step, is_close)
+            is_close |= (excess > 0) & (excess <= 16 * tolerance)
+        return _Reading(excess, step, is_close, x, *sum_below)
 
     return probe
 
@@ -142,7 +147,7 @@ def _plain_probe(mass: jax.Array, curve: Family, size: int) -> Callable[..., _Re
         top = curve.backward(shift)
         move = jnp.abs(step) * curve.slope(shift, top) * (1 + abs(p))
         is_close = (move <= reach * top) & (jnp.abs(current - mass) <= mass / 64)
-        return _Reading(x, current - mass, step, is_close)
+        return _Reading(current - mass, step, is_close)
 
     return probe
 
@@ -164,7 +169,7 @@ def _newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Answer:
 
     def improve(carry: Any) -> Any:
         count, (shift, rest), bracket, was_settled = carry
-        _, excess, step, settled = probe(dual(shift, rest), shift)
+        excess, step, settled, *_ = probe(dual(shift, rest), shift)
         step = step if rest is None else step + rest
         proposal = aim = shift + step
         if bracket is not None:
@@ -217,16 +222,15 @@ def _search(
     problem: Problem, mass: jax.Array, start: jax.Array, guess: jax.Array, skip: jax.Array
 ) -> Answer:
     """The safeguarded search. Where the sum jumps between two floats, it blends their points."""
-    read, limit = _probe(problem, mass, guess), _limit(problem, mass)
     floor = floor_of(problem)
     most = above_floor(mass, floor, problem.theta.shape[-1]) + floor
+    read, limit = _probe(problem, mass, guess, most), _limit(problem, mass)
     is_cheap = problem.curve.has_closed_form  # Then the search holds sums in place of points.
 
     def probe(shift: jax.Array) -> Probe:
-        x, excess, step, _ = read(problem.theta + problem.weigh(shift), shift)
-        is_close = jnp.abs(excess) <= 4 * eps(mass) * _size(problem, mass)
-        x = clamp(x, None, most)
-        return Probe(excess, limit(shift + step), is_close, total(x) if is_cheap else x)
+        excess, step, is_last, x, sum_below = read(problem.theta + problem.weigh(shift), shift)
+        kept = sum_below if is_cheap else clamp(cast(jax.Array, x), None, most)
+        return Probe(excess, limit(shift + step), is_last & (step == 0), kept)
 
     def point_at(end: jax.Array) -> jax.Array:
         shift = jnp.where(root.settled | jnp.isinf(end), root.value, end)
