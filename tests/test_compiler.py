@@ -72,16 +72,26 @@ def test_runs_on_the_last_axis_match_vmap(size, runs):
 
 def test_only_small_plain_work_is_one_kernel():
     def is_one_kernel(function, size):
-        """An unused input would abort the older XLA."""
         compiled = jax.jit(lambda x: defer(lambda _, x: function(x), x[:2], x))
         x = np.linspace(0, 1, size, dtype=np.float32)
         assert_allclose(compiled(x), function(x), 1e-5)
         return "xla_cpu_small_call" in compiled.lower(x).as_text()
 
-    is_known = jax.default_backend() == "cpu" and jax.__version_info__ < (0, 13)
+    is_known = jax.default_backend() == "cpu" and (0, 12, 2) <= jax.__version_info__ < (0, 13)
     assert is_one_kernel(lambda x: x / jnp.sum(x), 100) == is_known
     assert not is_one_kernel(lambda x: x / jnp.sum(x), 10_000)
     assert not is_one_kernel(jnp.sort, 100)
+
+
+def test_inputs_that_turn_out_to_be_constant_or_unused():
+    def doubled(x):
+        def step(carry, _):
+            x, factor, unused = carry
+            return (defer(lambda factor, _, x: factor * x, factor, unused, x), factor, unused), None
+
+        return jax.lax.scan(step, (x, np.float32(2), x), length=3)[0][0]
+
+    assert_array_equal(jax.jit(doubled)(np.float32([1, 2])), [8, 16])
 
 
 def test_deferred_work_has_derivatives_and_keeps_its_side_effects():

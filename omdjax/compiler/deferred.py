@@ -19,8 +19,9 @@ from omdjax.compiler.attempts import verified
 from omdjax.compiler.batches import Batch, Flat, mapped, with_vmap
 from omdjax.compiler.fusion import stored
 from omdjax.compiler.jaxprs import enter, evaluate, interpret, primitives, rebind, without_constants
-from omdjax.compiler.one_kernel import as_one_kernel, may_be_one_kernel
+from omdjax.compiler.one_kernel import TAKES_ANY_INPUTS, as_one_kernel, may_be_one_kernel
 from omdjax.compiler.operations import CALLS
+from omdjax.compiler.reductions import FOR_A_LIBRARY
 
 T = TypeVar("T")
 Run = Callable[[core.Jaxpr, Sequence[Any]], list[Any]]
@@ -33,10 +34,12 @@ class Tactic:
     Attributes:
         extra_passes: How many passes more than usual an iteration gets in an attempt.
         is_one_kernel: Whether a CPU may run all of it as one kernel.
+        is_whole_step: False if it only holds other deferred work.
     """
 
     extra_passes: int = 0
-    is_one_kernel: bool = True
+    is_one_kernel: bool = TAKES_ANY_INPUTS
+    is_whole_step: bool = True
 
     def on_cpu(self, run: Run, jaxpr: core.Jaxpr, *inputs: Any) -> list[Any]:
         return run(jaxpr, inputs)
@@ -47,7 +50,7 @@ class Tactic:
 
 WARM = Tactic()
 COLD = Tactic(extra_passes=5)  # for a solve with no first guess
-OF_PARTS = Tactic(is_one_kernel=False)  # for many pieces of deferred work
+OF_PARTS = Tactic(is_one_kernel=False, is_whole_step=False)
 
 
 def defer(advance: Callable[..., T], *arguments: Any, tactic: Tactic = WARM) -> T:
@@ -82,8 +85,9 @@ def _on_cpu(*inputs: Any, jaxpr: core.Jaxpr, batches: Any, tactic: Tactic) -> Se
         return whole
     outputs = _cpu_form(evaluate, jaxpr, batches, tactic)(*inputs)
     # Later code then reads the new state, and the old one can be overwritten.
-    is_spread = jax.device_count("cpu") > 1
-    return outputs if is_spread or not tactic.is_one_kernel else list(map(stored, outputs))
+    is_large = max(output.size for output in outputs) >= FOR_A_LIBRARY
+    is_stored = is_large and tactic.is_whole_step and jax.device_count("cpu") == 1
+    return list(map(stored, outputs)) if is_stored else outputs
 
 
 def _cpu_form(run: Run, jaxpr: core.Jaxpr, batches: Any, tactic: Tactic) -> Flat:

@@ -16,13 +16,13 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
 
 from omdjax.compiler import operations
-from omdjax.compiler.jaxprs import evaluate, without_constants
 from omdjax.compiler.reductions import FOR_A_LIBRARY, needs_no_library
 
 _MOST_ENTRIES = 2**16
 _FIRST_UNTRIED_JAX = (0, 13)  # The mark is not documented.
-# Since then XLA does not mind an unused input, but may decline to join the kernels of a loop.
-HAS_NEW_CALLS = jax.__version_info__ >= (0, 12, 2)
+# Before that, XLA aborts if it finds a call's input to be constant. Since then it does not, but it
+# may decline to join the kernels of a loop.
+TAKES_ANY_INPUTS = jax.__version_info__ >= (0, 12, 2)
 _PLAIN = (
     operations.ELEMENTWISE
     | operations.REARRANGING
@@ -46,20 +46,19 @@ def as_one_kernel(
 ) -> list[Any] | None:
     """`function(*inputs)`, or None if it is not fit for that."""
     closed = jax.make_jaxpr(function)(*inputs)
-    jaxpr, inputs = without_constants(closed), [*closed.consts, *inputs]
-    if not _fits(jaxpr, 1, FOR_A_LIBRARY - 1) or any(jnp.size(x) == 0 for x in inputs):
+    if not _fits(closed.jaxpr, 1, FOR_A_LIBRARY - 1) or any(jnp.size(x) == 0 for x in inputs):
         return None
 
-    # The older XLA aborts if the call has no use for an input, so an entry of each comes back.
+    # The older XLA also aborts on an input that has no use, so an entry of each comes back.
     @jax.jit
     def kernel(inputs: list[Any]) -> list[Any]:
-        used = [] if HAS_NEW_CALLS else [x[(slice(1),) * x.ndim] for x in inputs]
+        used = [] if TAKES_ANY_INPUTS else [x[(slice(1),) * x.ndim] for x in inputs]
         # Without a copy, JAX would let an input that is returned bypass the call.
-        return [jnp.copy(x) for x in (*evaluate(jaxpr, inputs), *used)]
+        return [jnp.copy(x) for x in (*core.jaxpr_as_fun(closed)(*inputs), *used)]
 
     first, *rest = kernel(inputs)
     first = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")
-    return lax.optimization_barrier([first, *rest])[: len(jaxpr.outvars)]
+    return lax.optimization_barrier([first, *rest])[: len(closed.out_avals)]
 
 
 def _fits(jaxpr: core.Jaxpr, copies: int, most_reduced: int) -> bool:

@@ -88,7 +88,7 @@ class _Mapping:
         rule = _Mapping.elementwise if name in operations.ELEMENTWISE else _RULES.get(name)
         results = (rule and rule(self, eqn, *inputs)) or self.by_vmap(eqn, inputs)
         chain = frozenset().union(*(value.chain for value in varying))
-        if name in operations.REDUCING:
+        if name in operations.REDUCING:  # Its first reader stores it.
             chain = frozenset(range(_LONGEST_CHAIN + 1))
         elif name not in operations.REARRANGING:
             chain |= {id(eqn)}
@@ -100,12 +100,15 @@ class _Mapping:
         return jax.vmap(functools.partial(rebind, eqn), [axes], -1)(arrays)
 
     def loop(self, loop: Loop) -> list[jax.Array]:
+        def within(jaxpr: core.Jaxpr, fixed: list[Any], carry: list[jax.Array]) -> list[jax.Array]:
+            # A loop's inputs are in memory already.
+            fixed = [_Runs(x.array) if isinstance(x, _Runs) else x for x in fixed]
+            return self.call(jaxpr, [*fixed, *map(_Runs, carry)])
+
         def is_needed(carry: list[jax.Array]) -> jax.Array:
-            return self.call(loop.test, [*loop.test_inputs, *map(_Runs, carry)])[0]
+            return within(loop.test, loop.test_inputs, carry)[0]
 
-        def improve(carry: list[jax.Array]) -> list[jax.Array]:
-            return self.call(loop.body, [*loop.body_inputs, *map(_Runs, carry)])
-
+        improve = functools.partial(within, loop.body, loop.body_inputs)
         first = list(map(self.spread, loop.first))
         if loop.usual == 0:
             return only_if(is_needed(first), improve, first)

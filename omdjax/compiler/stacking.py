@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from omdjax.compiler.branching import anywhere
+from omdjax.compiler.fusion import stored
 
 WORTH_STACKING = 4  # trees
 
@@ -24,16 +25,16 @@ def map_stacked(function: Callable[[Any], Any], trees: list[Any], flag: jax.Arra
 
 def _stacked(function: Callable[[Any], Any], trees: list[Any], flag: jax.Array) -> list[Any]:
     @jax.jit
-    def together(stacked: Any) -> Any:
+    def together(trees: list[Any]) -> Any:
+        stacked = jax.tree.map(lambda *parts: stored(jnp.stack(parts)), *trees)
         return jax.vmap(function)(stacked), [jnp.uint32(index) for index in range(len(trees))]
 
-    def nothing(stacked: Any) -> Any:
-        return jax.tree.map(jnp.zeros_like, together(stacked))
+    def nothing(trees: list[Any]) -> Any:
+        return jax.tree.map(jnp.zeros_like, together(trees))
 
     # The test is always true, but XLA cannot fuse across it. So the function is compiled once, and
     # since the indices are no longer constants, one kernel serves every tree's slice.
-    stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *trees)
-    results, indices = lax.cond(anywhere(flag.astype(float) >= 0), together, nothing, stacked)
+    results, indices = lax.cond(anywhere(flag.astype(float) >= 0), together, nothing, trees)
     return [_take(results, index) for index in indices]
 
 

@@ -2,7 +2,10 @@
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.typing import DTypeLike
+
+from omdjax.compiler.fusion import stored
 
 
 def draw_uniform(key: jax.Array, dtype: DTypeLike) -> jax.Array:
@@ -21,4 +24,5 @@ def draw_uniform(key: jax.Array, dtype: DTypeLike) -> jax.Array:
             right = left ^ (right << distance | right >> 32 - distance)
         left, right = left + schedule[group % 3], right + schedule[(group + 1) % 3] + group
     count = ((left ^ right) >> 9).astype(jnp.int32)
+    count = lax.platform_dependent(count, cpu=stored, default=lambda same: same)
     return count.astype(dtype) * 2.0**-23

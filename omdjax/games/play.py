@@ -77,7 +77,7 @@ class Players:
         self.domains = [player.domain for player in self._players]
 
     def _group(self, vectors: Sequence[jax.Array]) -> list[tuple[Player, jax.Array]]:
-        if self._alike:
+        if self._alike:  # Without the barrier, a GPU would stack them again in each kernel.
             return [(self._players[0], lax.optimization_barrier(jnp.stack(vectors)))]
         return list(zip(self._players, vectors, strict=True))
 

@@ -91,10 +91,12 @@ class Geometry:
 
         def among_the_living(losses: jax.Array) -> jax.Array:
             """A coordinate that is out for good may set a level far off for all the others."""
-            out = (dual <= -floats.huge(dual)) | ~jnp.isfinite(losses)
+            out = dual <= -floats.huge(dual)
             return domain.ignored_level(jnp.where(out, jnp.inf, losses), within)
 
         def by_one_array(losses: jax.Array) -> jax.Array:
+            """A CPU saves a pass over `dual` unless the level is far off."""
+
             def mend(level: jax.Array) -> jax.Array:
                 return jnp.where(jnp.abs(level) > within, among_the_living(losses), level)
 

@@ -78,9 +78,10 @@ def _play_in_calls(
     """Returns to Python a few times a second, however long a round takes."""
     # Arrays that are committed to other devices cannot enter a mesh.
     game = jax.device_put(game) if mesh is None else jax.device_get(game)
-    compiled: Any = functools.partial(play_until, mesh=mesh)
+    options: Any = {"mesh": mesh, "is_alone": True}
+    compiled: Any = functools.partial(play_until, **options)
     if len(positions) > 1:  # Other threads do not see this one's JAX settings.
-        compiled = play_until.lower(game, stops, stops[-1], positions[0], mesh=mesh).compile()
+        compiled = play_until.lower(game, stops, stops[-1], positions[0], **options).compile()
     is_x64, turn = jax.config.read("jax_enable_x64"), turn_of(*game.jaxprs)
 
     def call(limit: np.int32, position: Position) -> Position:

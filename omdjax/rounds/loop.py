@@ -100,11 +100,20 @@ def first_position(game: StagedGame, state: Any, *, stops: int, mesh: Mesh | Non
     return _on_each_device(begin, mesh)(state)
 
 
-@functools.partial(jax.jit, static_argnames="mesh")
+@functools.partial(jax.jit, static_argnames=("mesh", "is_alone"))
 def play_until(
-    game: StagedGame, stops: jax.Array, limit: jax.Array, position: Position, *, mesh: Mesh | None
+    game: StagedGame,
+    stops: jax.Array,
+    limit: jax.Array,
+    position: Position,
+    *,
+    mesh: Mesh | None,
+    is_alone: bool = False,
 ) -> Position:
-    """Plays on to round `limit`, with a record at each of `stops` on the way."""
+    """Plays on to round `limit`, with a record at each of `stops` on the way.
+
+    It `is_alone` if it is compiled by itself, not as a part of a caller's program.
+    """
 
     def until(game: StagedGame, stops: jax.Array, limit: jax.Array, position: Position) -> Position:
         def stretch(position: Position) -> Position:
@@ -112,7 +121,8 @@ def play_until(
             length = jnp.minimum(stops[taken], limit) - played
             if game.rounds_per_test is not None:
                 length = jnp.minimum(length, game.rounds_per_test)
-            state, played = repeat(game.play_round, state, length), played + length
+            state = repeat(game.play_round, state, length, is_alone=is_alone)
+            played += length
             record = game.record(state, played)
             records = jax.tree.map(lambda kept, new: kept.at[taken].set(new), records, record)
             taken += jnp.int32(played == stops[taken])

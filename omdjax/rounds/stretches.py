@@ -13,14 +13,24 @@ from omdjax.compiler.attempts import attempt, in_doubt
 from omdjax.compiler.branching import only_if
 from omdjax.compiler.deferred import Run, Tactic, defer
 from omdjax.compiler.jaxprs import evaluate
-from omdjax.compiler.one_kernel import HAS_NEW_CALLS
+from omdjax.compiler.one_kernel import TAKES_ANY_INPUTS
 from omdjax.compiler.staging import Code, Program
 
 STRETCH = 32  # rounds between an accelerator's waits
 
 
-def repeat(play_round: Program, state: Any, rounds: Any, at_most: int | None = None) -> Any:
-    """The state after `rounds` rounds. If that is traced, a reverse derivative needs `at_most`."""
+def repeat(
+    play_round: Program, state: Any, rounds: Any, at_most: int | None = None, is_alone: bool = False
+) -> Any:
+    """The state after `rounds` rounds.
+
+    Args:
+        play_round: One round.
+        state: The first state.
+        rounds: An integer, which may be traced.
+        at_most: A bound on traced rounds, which a reverse derivative needs.
+        is_alone: Whether all inputs are arguments of the compiled program, and so not constant.
+    """
     known = rounds if isinstance(rounds, int) else None
 
     def as_written(traced: jax.Array, play_round: Program, state: Any) -> Any:
@@ -33,7 +43,12 @@ def repeat(play_round: Program, state: Any, rounds: Any, at_most: int | None = N
 
     if known == 0:
         return state
-    tactic = _InStretches(is_one_kernel=not HAS_NEW_CALLS, round=play_round.code, rounds=known)
+    tactic = _InStretches(
+        is_one_kernel=is_alone and not TAKES_ANY_INPUTS,
+        is_whole_step=False,
+        round=play_round.code,
+        rounds=known,
+    )
     return defer(as_written, jnp.int32(rounds), play_round, state, tactic=tactic)
 
 

@@ -105,9 +105,7 @@ def simulate(
         learner.check_losses(extremes)
     match = dataclasses.replace(match, benchmark=benchmark)
     if track is not None:
-        tracked = jax.eval_shape(
-            lambda: jax.vmap(lambda run: jnp.asarray(track(run)))(state.runs.learner)
-        )
+        tracked = jax.eval_shape(jax.vmap(lambda run: jnp.asarray(track(run))), state.runs.learner)
         _check_memory(tracked.size, len(stops))
     if resume is None:
         first = first_learner(state)

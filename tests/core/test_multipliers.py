@@ -62,3 +62,9 @@ def test_the_parameters_become_the_stored_point_and_stay_within_their_bounds(dty
         params = optax.apply_updates(params, updates)
         assert_array_equal(np.float32(params), np.float32(state.point))
         assert -0.75 <= float(params.min()) <= float(params.max()) <= 1
+
+
+def test_a_forced_weight_counts_when_the_marginal_gradient_is_found():
+    x, grad = np.full(5, 0.2), np.float32([-np.inf, 1e4, 1e4 + 1, 1e12, 1e12])
+    found = omd.mirror_step(x, grad, 1.0, omd.negative_entropy(), omd.simplex(cap=0.5))
+    assert_allclose(found, [0.5, 0.5 / (1 + np.exp(-1)), 0.5 / (1 + np.e), 0, 0], atol=1e-6)
