@@ -131,8 +131,11 @@ def _types(*avals: Any, kind: str) -> list[Any]:
 def _batched(axis: Any, arrays: Any, axes: Any, *, kind: str) -> Any:
     if all(own is None for own in axes):
         return _over_point.bind(*arrays, kind=kind), axes
-    bring = functools.partial(jax.vmap, lambda *same: same, axis_size=axis.size)
-    return _over_point.bind(*bring(tuple(axes))(*arrays), kind=kind), [0] * len(arrays)
+    arrays = [
+        jnp.broadcast_to(x, (axis.size, *x.shape)) if own is None else jnp.moveaxis(x, own, 0)
+        for x, own in zip(arrays, axes, strict=True)
+    ]
+    return _over_point.bind(*arrays, kind=kind), [0] * len(arrays)
 
 
 def _differentiated(primals: Any, tangents: Any, *, kind: str) -> Any:

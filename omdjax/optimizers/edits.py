@@ -84,8 +84,11 @@ def _inspect(
     rounding = 2 * float(jnp.finfo(rule.stored_dtype).eps) + 14 * floats.eps(point)
     is_stale = signature != state.signature
     if params is not None:
-        is_stale |= anywhere(total(jnp.abs(lax.stop_gradient(params - point))) != 0)
-        is_stale |= is_first & anywhere(state.failure != 0)
+        moved = jnp.abs(lax.stop_gradient(params - point)).reshape(
+            *point.shape[: -geometry.ndim], -1
+        )
+        is_stale |= total(moved).reshape(state.failure.shape) != 0
+        is_stale |= is_first & (state.failure != 0)
 
     def renew(old: LeafState) -> Followed:
         here = point if params is None else geometry.unflushed(params, point)

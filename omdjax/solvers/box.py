@@ -13,6 +13,8 @@ from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.floats import clamp
 from omdjax.solvers.implicit import with_derivative_of, with_tangent
 
+_IN_CACHE = 2**16  # entries
+
 
 class Problem(NamedTuple):
     """Maximise `<theta, x> - R(x)` between bounds. Arrays have the rank of `theta`.
@@ -161,7 +163,8 @@ def on_box(problem: Problem) -> Solution:
 def _is_finite(problem: Problem, x: jax.Array) -> jax.Array:
     """Whether each point is. If its extremes can tell, `x` need not be stored first."""
     bounds = [bound for bound in (problem.lower, problem.upper) if bound is not None]
-    if not problem.curve.has_closed_form or any(bound.shape[-1] > 1 for bound in bounds):
+    is_alike = problem.curve.has_closed_form and all(bound.shape[-1] == 1 for bound in bounds)
+    if not is_alike or x.size <= _IN_CACHE:
         return floats.all_finite(x)
     low, high = (lax.stop_gradient(problem).point(end, end) for end in extremes(problem.theta))
     return jnp.isfinite(low) & jnp.isfinite(high)
