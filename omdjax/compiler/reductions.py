@@ -123,8 +123,12 @@ def _ranked(x: jax.Array, dtype: Any = None) -> jax.Array:
     return flipped if dtype is None else lax.bitcast_convert_type(flipped, dtype)
 
 
-@functools.lru_cache(maxsize=4096)
 def _types(*avals: Any, kind: str) -> list[Any]:
+    return _types_under(jax.sharding.get_abstract_mesh(), avals, kind)
+
+
+@functools.lru_cache(maxsize=4096)
+def _types_under(mesh: Any, avals: Any, kind: str) -> list[Any]:
     return jax.make_jaxpr(functools.partial(_plain, kind=kind))(*avals).out_avals
 
 

@@ -148,7 +148,11 @@ class Curve:
     def is_settled(self, x: jax.Array, forecast: jax.Array) -> jax.Array:
         """Whether the move from `x` is so short that its `forecast` is accurate to rounding."""
         tolerance = eps(x) ** 0.45 if self.is_smooth else 8 * eps(x)
-        return jnp.abs(forecast - x) <= tolerance * jnp.minimum(abs(self._reach(x)), jnp.abs(x))
+        return jnp.abs(forecast - x) <= tolerance * self.room(x)
+
+    def room(self, x: jax.Array) -> jax.Array:
+        """The distance over which the map may change its form: to an edge, or to 0."""
+        return jnp.minimum(abs(self._reach(x)), jnp.abs(x))
 
     def start(self, guess: jax.Array) -> jax.Array:
         """`guess`, made fit for `forecast`."""

@@ -272,7 +272,7 @@ def _joint_newton(problem: Problem, mass: jax.Array, start: jax.Array) -> Any:
         step = jnp.where(close, 0.0, limit(shift + _newton_step(current, mass, slope, 0.0)) - shift)
         # The step moves the point to first order, which is the last correction once it is short.
         move = sensitivity * jnp.where(close, 0.0, (mass - current) / slope)
-        short = jnp.abs(move) <= (eps(x) ** 0.5 if curve.is_smooth else 8 * eps(x)) * jnp.abs(x)
+        short = jnp.abs(move) <= (eps(x) ** 0.5 if curve.is_smooth else 8 * eps(x)) * curve.room(x)
         low_after, high_after = problem.pinned(theta + problem.weigh(step))
         steady = (low == low_after) & (high == high_after)
         settled = floats.everywhere((curve.is_settled(old, x) | pinned) & short & steady)
