@@ -1,6 +1,6 @@
 """Online mirror descent in JAX: write a potential, get an exact optax optimizer."""
 
-from omdjax import bandits, environments, games, plot, portfolios, rates, simulation
+from omdjax import bandits, environments, games, layers, plot, portfolios, rates, simulation
 from omdjax.applications import Feasibility, sdp_feasibility, sparsify, sparsify_rank_one
 from omdjax.applications.pca import online_pca, principal_components
 from omdjax.domains import (
@@ -12,6 +12,7 @@ from omdjax.domains import (
     nuclear_ball,
     simplex,
     spectrahedron,
+    transport,
     unconstrained,
 )
 from omdjax.methods import Aim, LeafState, Method
@@ -24,6 +25,7 @@ from omdjax.optimizers import (
     hedge,
     hypentropy_update,
     matrix_multiplicative_weights,
+    mirror_adam,
     mirror_descent,
     mirror_prox,
     mirror_step,
@@ -34,6 +36,7 @@ from omdjax.optimizers import (
 from omdjax.regularizers import (
     Regularizer,
     euclidean,
+    fermi_dirac,
     hypentropy,
     log_barrier,
     log_det,
@@ -65,6 +68,7 @@ __all__ = [
     "check",
     "environments",
     "euclidean",
+    "fermi_dirac",
     "ftrl",
     "games",
     "hedge",
@@ -72,11 +76,13 @@ __all__ = [
     "hypentropy_update",
     "l1_ball",
     "l2_ball",
+    "layers",
     "log_barrier",
     "log_det",
     "lp_barrier",
     "matrix_multiplicative_weights",
     "matrix_tsallis",
+    "mirror_adam",
     "mirror_descent",
     "mirror_prox",
     "mirror_step",
@@ -100,6 +106,7 @@ __all__ = [
     "spectrahedron",
     "spectral",
     "spectral_hypentropy_update",
+    "transport",
     "tsallis",
     "unconstrained",
     "version_1_layout",

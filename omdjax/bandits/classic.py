@@ -11,7 +11,7 @@ from omdjax.bandits.armed import ArmBandit
 from omdjax.bandits.estimators import importance_weighted
 from omdjax.bandits.tuning import as_horizon, check_rate, horizon_or_rate, log_size, mixed
 from omdjax.domains import simplex
-from omdjax.inputs import require_within
+from omdjax.inputs import proper_fraction, require_within
 from omdjax.optimizers import Optimizer, ftrl, mirror_descent
 from omdjax.records import pytree
 from omdjax.regularizers import Regularizer, negative_entropy, tsallis
@@ -155,7 +155,7 @@ def tsallis_inf(
         >>> [round(p, 3) for p in learner.probabilities(state).tolist()]
         [0.159, 0.841]
     """
-    tsallis(q)  # checks q
+    proper_fraction("q", q)
     _check_schedule(learning_rate)
     return TsallisInf(q, learning_rate, bool(reduced_variance))
 

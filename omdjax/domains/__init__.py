@@ -2,8 +2,11 @@
 
 from omdjax.domains.base import Acts, Domain
 from omdjax.domains.equations import affine
+from omdjax.domains.fixed_sum import Simplex
+from omdjax.domains.marginals import transport
 from omdjax.domains.matrix import nuclear_ball, spectrahedron
-from omdjax.domains.vector import Simplex, box, l1_ball, l2_ball, simplex, unconstrained
+from omdjax.domains.simplices import simplex
+from omdjax.domains.vector import box, l1_ball, l2_ball, unconstrained
 from omdjax.solvers.box import Problem, Solution
 
 __all__ = [
@@ -19,5 +22,6 @@ __all__ = [
     "nuclear_ball",
     "simplex",
     "spectrahedron",
+    "transport",
     "unconstrained",
 ]

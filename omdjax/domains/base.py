@@ -38,7 +38,10 @@ class Domain(Record):
     acts: ClassVar[Acts] = Acts.VECTOR  # What a vector potential is applied to.
     is_whole_space: ClassVar[bool] = False
     is_product: ClassVar[bool] = False  # Each coordinate is constrained on its own.
+    is_flat: ClassVar[bool] = False  # It is linear equations within bounds, and has `ignored_part`.
     has_multiplier: ClassVar[bool] = False  # `maximize` takes the dual's offset as a first guess.
+    takes_any_offset: ClassVar[bool] = False  # What it ignores in `theta` costs it no digits.
+    fails_in_parts: ClassVar[bool] = False  # `maximize` gives a failure code for each entry.
     takes_coupled: ClassVar[bool] = False  # `bounds` and `equations` describe it in full.
     has_inequality: ClassVar[bool] = False  # Its one equation need only be at most zero.
 
@@ -122,6 +125,14 @@ class Domain(Record):
         """The constant to drop from `loss`, where there is a `mass`. It may be off by `within`."""
         return reductions.least(loss)
 
+    def ignored_part(self, grad: jax.Array, weights: jax.Array) -> jax.Array:
+        """The nearest vector to `grad`, in weighted least squares, that moves no answer."""
+        raise NotImplementedError(f"{type(self).__name__} is flat, so it must define this.")
+
+    def on_present(self, x: Any, fill: Any) -> Any:
+        """`x`, with `fill` at the entries that the domain leaves out."""
+        return x
+
     def without_offset(self, loss: Any) -> Any:
         """A user's `loss` less a constant that the domain ignores, before it is rounded."""
         if self.mass is None:
@@ -142,8 +153,8 @@ class Domain(Record):
 
     def astype(self, dtype: Any) -> Self:
         def convert(leaf: Any) -> jax.Array:
-            is_index = jnp.issubdtype(jnp.result_type(leaf), jnp.integer)
-            return jnp.asarray(leaf, None if is_index else jnp.finfo(dtype).dtype)
+            is_exact = jnp.isdtype(jnp.result_type(leaf), ("bool", "integral"))
+            return jnp.asarray(leaf, None if is_exact else jnp.finfo(dtype).dtype)
 
         return jax.tree.map(convert, self)
 

@@ -16,7 +16,7 @@ from omdjax.inputs import as_array, as_sparse, checked, is_concrete
 from omdjax.records import static
 from omdjax.solvers.affine import on_affine
 from omdjax.solvers.box import Problem, Solution
-from omdjax.solvers.equations import Dense, Matrix, compressed
+from omdjax.solvers.equations import Dense, Matrix, compressed, gram_solver
 
 _ROUNDING = 1e-5  # Redundant rows may disagree by this much, as sums of float32 data do.
 
@@ -26,7 +26,7 @@ class Affine(Domain):
     target: Any
     axis: Axis = static(default=-1)
 
-    takes_coupled = True
+    is_flat = takes_coupled = True
 
     def batch_axes(self) -> Any:
         return Affine(cast(Matrix, None), 0, self.axis)
@@ -57,6 +57,10 @@ class Affine(Domain):
 
     def maximize(self, problem: Problem) -> Solution:
         return on_affine(problem.within(self.bounds()), self.matrix, self.target)
+
+    def ignored_part(self, grad: jax.Array, weights: jax.Array) -> jax.Array:
+        multipliers = gram_solver(self.matrix, weights)(self.matrix.times(weights * grad))
+        return self.matrix.transposed_times(multipliers)
 
     def equations(self, x: jax.Array) -> jax.Array:
         return self.matrix.times(x) - self.target

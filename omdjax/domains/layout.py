@@ -1,8 +1,9 @@
 """Which axes of a leaf form one point."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -75,12 +76,19 @@ class Layout:
             return array.reshape(*batch, 1)
         return xp.broadcast_to(array, batch + self.point_shape).reshape(*batch, self.size)
 
-    def unpack(self, array: jax.Array) -> jax.Array:
+    def unpack(self, array: Any) -> Any:
         """The inverse of `pack`, for whole points or one number for each."""
         if self.keeps_matrices:
             return array
         point = self.point_shape if array.shape[-1] == self.size else (1,) * len(self.axes)
-        return jnp.moveaxis(array.reshape(array.shape[:-1] + point), self._ends, self.axes)
+        xp = np if isinstance(array, np.ndarray) else jnp
+        return xp.moveaxis(array.reshape(array.shape[:-1] + point), self._ends, self.axes)
+
+    def map_points(self, function: Callable[..., jax.Array], *packed: Any) -> jax.Array:
+        """Applies a function of one point to packed arrays, of which some may be None."""
+        for _ in self.batch_shape:
+            function = functools.partial(_over_first_axis, function)
+        return function(*packed)
 
     def per_entry(self, name: str, array: Any) -> Any:
         """Packs an argument that has a value for each entry."""
@@ -89,6 +97,18 @@ class Layout:
                 f"{name} has the shape {array.shape}, which does not broadcast to {self.shape}."
             )
         return self.pack(array)
+
+    def along_point(self, name: str, array: Any) -> Any:
+        """Packs an argument that tells a point's entries apart. A vector lies along the point."""
+        if array.shape == (self.size,):
+            return array.reshape(*[1] * len(self.batch_shape), self.size)
+        packed = self.per_entry(name, array) if array.ndim > 1 else None
+        if packed is None or packed.shape[-1] != self.size:
+            raise ValueError(
+                f"{name} has the shape {array.shape}, but in the shape {self.shape} a point has"
+                f" {self.size} entries. Give one for each entry, or set axis=."
+            )
+        return packed
 
     def per_point(self, name: str, array: Any) -> Any:
         """Packs an argument that has a value for each point."""
@@ -100,6 +120,14 @@ class Layout:
                 f" the shape {self.batch_shape}."
             )
         return self.pack(array)
+
+
+def _over_first_axis(function: Callable[..., jax.Array], *arrays: Any) -> jax.Array:
+    """`vmap`, under which an axis of length 1 is shared by all."""
+    size = max(len(array) for array in jax.tree.leaves(arrays))
+    axes = jax.tree.map(lambda array: 0 if len(array) == size else None, arrays)
+    shared = jax.tree.map(lambda array: array if len(array) == size else array[0], arrays)
+    return jax.vmap(function, axes)(*shared)
 
 
 def _broadcasts(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:

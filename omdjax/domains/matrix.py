@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from omdjax.domains.base import Acts, Domain
+from omdjax.domains.fixed_sum import Simplex
 from omdjax.domains.layout import Layout
-from omdjax.domains.vector import Simplex, l1_ball, simplex
+from omdjax.domains.simplices import simplex
+from omdjax.domains.vector import l1_ball
 from omdjax.inputs import positive, split_identity
 
 

@@ -40,6 +40,12 @@ class Geometry:
         """Maximises `<shift(theta, offset), x> - R(x)` over the domain."""
         raise NotImplementedError
 
+    def maximize(self, theta: jax.Array, guess: jax.Array | None = None) -> Solution:
+        """`solve` with no state to go by, for a `theta` of any offset."""
+        theta = self.center(-theta, jnp.zeros_like(theta), floats.lift(1.0, theta))
+        zero = jnp.zeros_like(theta[(..., *[slice(1)] * self.ndim)].real)
+        return self.solve(-theta, zero, jnp.full_like(theta, jnp.nan) if guess is None else guess)
+
     def probe(self, like: jax.Array) -> jax.Array:
         """The size of the gradient at a few fixed points, whatever route serves it."""
         raise NotImplementedError
@@ -77,7 +83,7 @@ class Geometry:
 
     def relevant_part(self, grad: jax.Array) -> jax.Array:
         """The part of a gradient that counts."""
-        return grad
+        return self.domain.on_present(grad, 0.0)
 
     def center(
         self, grad: jax.Array, dual: jax.Array, rate: jax.Array, past: jax.Array | float = 0.0
@@ -104,6 +110,15 @@ class Geometry:
             return only_if(jnp.abs(level) > within, mend, level)
 
         return grad - lax.platform_dependent(losses, cpu=by_one_array, default=among_the_living)
+
+    def along_domain(self, grad: jax.Array, x: jax.Array) -> jax.Array:
+        """A centred `grad`, less whatever else the domain ignores at `x`."""
+        return grad
+
+    @property
+    def takes_entrywise_scales(self) -> bool:
+        """Whether a step rests at the same points if each entry of `along_domain` is rescaled."""
+        return self.domain.is_whole_space
 
     def least(self, loss: jax.Array) -> jax.Array:
         """The least `<loss, x>` over the domain."""

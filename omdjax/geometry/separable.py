@@ -29,6 +29,17 @@ class Coordinatewise(Geometry):
     domain: Domain
 
     def value(self, x: jax.Array) -> jax.Array:
+        """A barrier's infinite terms do not count at the entries that the domain leaves out."""
+        filled = self.domain.on_present(x, self.curve.interior(x))
+        if filled is x or not self.potential.is_separable:
+            return self._value(x)
+        whole, rest = self._value(x), self._value(filled)
+        if term := self.potential.structure.value:
+            terms = term.formula(filled, term.coefficients(self.potential.captured))
+            rest -= reductions.total(terms - self.domain.on_present(terms, 0.0))
+        return jnp.where(jnp.isinf(whole), rest, whole)
+
+    def _value(self, x: jax.Array) -> jax.Array:
         near = far = jnp.where(x == 0, floats.tiny(x), x)
         for edge, inwards in zip(self.curve.edges(x), (1.0, -1.0), strict=True):
             if edge is not None:
@@ -118,6 +129,44 @@ class Separable(Coordinatewise):
         return self.if_convex(
             found._replace(offset=found.offset + self.bias, multiplier=multiplier)
         )
+
+    def maximize(self, theta: jax.Array, guess: jax.Array | None = None) -> Solution:
+        if not self.domain.takes_any_offset:
+            return super().maximize(theta, guess)
+        shift = jnp.full_like(theta[..., :1], jnp.nan)
+        if guess is None:
+            guess = jnp.full_like(theta, jnp.nan)
+        else:
+            shift = lax.stop_gradient(self)._shift_towards(guess, lax.stop_gradient(theta))
+        return self.if_convex(self.domain.maximize(Problem(self.curve, theta, guess, shift)))
+
+    def _shift_towards(self, guess: jax.Array, theta: jax.Array) -> jax.Array:
+        """What the multipliers would add to `theta` if `guess` were its answer."""
+        gap = self.dual(guess) - theta
+        weights = jnp.where(jnp.isfinite(gap), self._mobility(guess), 0.0)
+        shift = self.domain.ignored_part(jnp.where(weights > 0, gap, 0.0), weights)
+        return jnp.where(self.somewhere(weights > 0), shift, jnp.nan)
+
+    def _mobility(self, x: jax.Array) -> jax.Array:
+        """How fast each entry follows its dual: 0 on a bound, as half precision would store it."""
+        (first, last), (lower, upper) = (
+            fill(self.curve.edges(x), x),
+            fill(lifted(self.domain.bounds(), x), x),
+        )
+        lower, upper = lower * (1 + jnp.sign(lower) / 128), upper * (1 - jnp.sign(upper) / 128)
+        is_free = (jnp.maximum(first, lower) < x) & (x < jnp.minimum(last, upper))
+        slope = self.curve.sensitivity(jnp.where(is_free, x, self.curve.interior(x)))
+        return jnp.where(is_free & jnp.isfinite(slope), slope, 0.0)
+
+    def along_domain(self, grad: jax.Array, x: jax.Array) -> jax.Array:
+        if self.domain.is_product or not self.domain.is_flat:
+            return grad
+        part = self.domain.ignored_part(grad, self._mobility(x))
+        return self.domain.on_present(grad - part, 0.0)
+
+    @property
+    def takes_entrywise_scales(self) -> bool:
+        return self.domain.is_product or self.domain.is_flat
 
     def edited(self, params: jax.Array, point: jax.Array, tolerance: float) -> jax.Array:
         return ~(jnp.abs(params - point) <= tolerance * jnp.abs(point))

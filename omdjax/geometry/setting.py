@@ -52,6 +52,10 @@ class Setting:
         """An array of the leaf's shape in the solvers' form and dtype."""
         return self.layout.pack(jnp.asarray(array).astype(self.dtype))
 
+    def pack_point(self, x: Any) -> jax.Array:
+        """The same for a point, which is 0 wherever the domain leaves an entry out."""
+        return self.domain.on_present(self.pack(x), 0.0)
+
     def geometry(self, near: jax.Array) -> Geometry:
         """The geometry around the packed points `near`."""
         potential, domain = self.potential, self.domain.astype(self.dtype)
@@ -71,6 +75,8 @@ class Setting:
         if isinstance(x, jax.Array) and not x.is_fully_addressable:
             return
         points = self.layout.pack(np.asarray(x).astype(self.dtype))
+        if not is_concrete(points := self.domain.on_present(points, 0.0)):
+            return
         if not np.isfinite(points).all():
             raise ValueError("The point has NaN or infinite entries. Start from finite values.")
         if self.acts is Acts.EIGENVALUES or self.order:
@@ -229,8 +235,8 @@ def _check_pair(potential: Potential, acts: Acts, domain: Domain, order: int | N
             )
     elif domain.acts is Acts.SINGULAR_VALUES or (potential.is_coupled and not domain.takes_coupled):
         raise ValueError(
-            f"A coupled potential is not supported on {name}. Use None, simplex, box, l2_ball or"
-            " affine, or a separable or spectral potential."
+            f"A coupled potential is not supported on {name}. Use None, a simplex with no mask or"
+            " segments, box, l2_ball or affine; or a separable or spectral potential."
         )
     elif domain.acts is Acts.EIGENVALUES and (not order or is_capped):
         raise ValueError(

@@ -15,10 +15,12 @@ from omdjax.inputs.arrays import (
 )
 from omdjax.inputs.checks import (
     as_count,
+    as_mask,
     checked,
     dual_exponent,
     nonnegative,
     positive,
+    proper_fraction,
     require_within,
 )
 from omdjax.inputs.offsets import difference, split_identity, split_offset
@@ -28,6 +30,7 @@ __all__ = [
     "as_count",
     "as_data",
     "as_inexact",
+    "as_mask",
     "as_sparse",
     "as_wide",
     "checked",
@@ -38,6 +41,7 @@ __all__ = [
     "known",
     "nonnegative",
     "positive",
+    "proper_fraction",
     "require_within",
     "same_shape",
     "split_identity",

@@ -38,6 +38,24 @@ def nonnegative(name: str, value: Any) -> Any:
     return checked(name, value, lambda v: (v >= 0) & (v < np.inf), "finite and not negative")
 
 
+def proper_fraction(name: str, value: Any) -> Any:
+    return checked(name, value, lambda v: (v > 0) & (v < 1), "strictly between 0 and 1")
+
+
+def as_mask(name: str, value: Any) -> Any:
+    """Booleans, from those or from zeros and ones."""
+    array = as_array(value, name)
+    entries = known(array)
+    if entries is None:
+        return array if array.dtype == bool else array != 0
+    if entries.dtype != bool and not np.all((entries == 0) | (entries == 1)):
+        raise ValueError(
+            f"{name} must hold booleans, or zeros and ones. Turn an additive mask into one with"
+            " `mask == 0`."
+        )
+    return entries.astype(bool, copy=False)
+
+
 def as_count(name: str, value: Any, least: int = 1) -> int:
     """A Python integer of at least `least`. Whole floats, such as 1e6, count."""
     try:

@@ -1,6 +1,8 @@
 """How a step uses its gradient: two methods, and the options that wrap them."""
 
+from omdjax.methods.adam import Adam
 from omdjax.methods.base import Aim, Change, Method
+from omdjax.methods.decay import Decay
 from omdjax.methods.descent import Descent
 from omdjax.methods.l1 import L1, SummedL1
 from omdjax.methods.leader import Leader
@@ -13,8 +15,10 @@ from omdjax.methods.state import LeafState
 
 __all__ = [
     "L1",
+    "Adam",
     "Aim",
     "Change",
+    "Decay",
     "Descent",
     "Leader",
     "LeafState",

@@ -126,8 +126,13 @@ class Method(Record):
         # The fields of `MirrorState` that it fills with whole points; None if it needs others.
         return None
 
-    def map_trees(self, function: Callable[[Any], Any]) -> "Method":
-        # This method with `function` applied to each setting that is a tree like the parameters.
+    @property
+    def own_fields(self) -> dict[str, bool]:
+        # The arrays that it keeps beyond those fields, and whether each holds whole points.
+        return {}
+
+    def map_trees(self, function: Callable[[str, Any], Any]) -> "Method":
+        # This method with `function(name, tree)` for each setting that has a value for each leaf.
         return self
 
 
@@ -146,11 +151,24 @@ class Option(Method):
     restarted, adapted = _inner("restarted"), _inner("adapted")
     shaped_fields, takes_hint = _inner("shaped_fields"), _inner("takes_hint")
     takes_plain_steps = _inner("takes_plain_steps")
-    ignores_offset = _inner("ignores_offset")
+    ignores_offset, own_fields = _inner("ignores_offset"), _inner("own_fields")
 
     def _with_field(self, name: str, is_kept: bool) -> tuple[str, ...] | None:
         inner = self.inner.shaped_fields
         return (*inner, name) if inner is not None and is_kept else inner
 
-    def map_trees(self, function: Callable[[Any], Any]) -> Method:
+    def map_trees(self, function: Callable[[str, Any], Any]) -> Method:
         return dataclasses.replace(self, inner=self.inner.map_trees(function))
+
+
+class Penalty(Option):
+    """An option whose `strength` may differ by leaf and by entry."""
+
+    strength: Any
+
+    name: ClassVar[str]  # of the argument that gives the strength
+    takes_plain_steps = False
+
+    def map_trees(self, function: Callable[[str, Any], Any]) -> Method:
+        inner, strength = self.inner.map_trees(function), function(self.name, self.strength)
+        return dataclasses.replace(self, inner=inner, strength=strength)

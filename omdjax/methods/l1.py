@@ -7,17 +7,14 @@ import jax.numpy as jnp
 
 from omdjax.domains import Domain
 from omdjax.geometry.base import Geometry
-from omdjax.methods.base import Aim, Option
+from omdjax.methods.base import Aim, Penalty
 from omdjax.methods.state import LeafState
-from omdjax.solvers.floats import lift
 
 
-class L1(Option):
+class L1(Penalty):
     """Each step also pays `rate * strength * sum(abs(y))`."""
 
-    strength: Any
-
-    takes_plain_steps = False
+    name = "l1"
 
     def check(self, regularizer: Any, domain: Domain) -> None:
         self.inner.check(regularizer, domain)
@@ -38,7 +35,7 @@ class L1(Option):
 
     def aim(self, geometry: Any, state: LeafState, grad: jax.Array, rate: jax.Array) -> Aim:
         theta, rate, state = self.inner.aim(geometry, state, grad, rate)
-        theta = geometry.soft_threshold(theta, state.offset, lift(self.strength, rate) * rate)
+        theta = geometry.soft_threshold(theta, state.offset, self.strength * rate)
         return Aim(theta, rate, state)
 
 
@@ -46,11 +43,12 @@ class SummedL1(L1):
     """For FTRL, where every round's loss includes the penalty."""
 
     def start(self, geometry: Geometry, state: LeafState) -> LeafState:
-        return super().start(geometry, state).replace(penalty=jnp.zeros_like(state.offset))
+        penalty = jnp.zeros_like(state.offset + self.strength)
+        return super().start(geometry, state).replace(penalty=penalty)
 
     def aim(self, geometry: Any, state: LeafState, grad: jax.Array, rate: jax.Array) -> Aim:
         theta, rate, state = self.inner.aim(geometry, state, grad, rate)
-        state = state.replace(penalty=state.penalty + lift(self.strength, state.penalty))
+        state = state.replace(penalty=state.penalty + self.strength)
         return Aim(geometry.soft_threshold(theta, state.offset, rate * state.penalty), rate, state)
 
     def last_theta(self, geometry: Any, state: LeafState) -> jax.Array:

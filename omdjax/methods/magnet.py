@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from omdjax.geometry import moves
 from omdjax.geometry.base import Geometry
@@ -19,8 +20,8 @@ class Magnet(Option):
 
     takes_plain_steps = False
 
-    def map_trees(self, function: Callable[[Any], Any]) -> Method:
-        point = None if self.point is None else function(self.point)
+    def map_trees(self, function: Callable[[str, Any], Any]) -> Method:
+        point = None if self.point is None else function("magnet_point", self.point)
         return dataclasses.replace(self, inner=self.inner.map_trees(function), point=point)
 
     @property
@@ -36,5 +37,6 @@ class Magnet(Option):
         # The magnet's divergence joins the step's own, which leaves a smaller rate for the rest.
         strength = lift(self.strength, rate)
         rate = rate / (1 + strength * rate)
-        magnet = geometry.to_dual(state.origin if self.point is None else self.point, state.offset)
+        point = state.origin if self.point is None else self.point.astype(theta.dtype)
+        magnet = geometry.to_dual(jnp.broadcast_to(point, theta.shape), state.offset)
         return Aim(moves.blend(theta, magnet, strength * rate), rate, state)

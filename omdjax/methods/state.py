@@ -37,9 +37,14 @@ class LeafState:
         return LeafState(**vars(self) | arrays)
 
     def where(self, mask: jax.Array, other: "LeafState") -> "LeafState":
-        """`other`, with this state's arrays for the points in `mask`."""
+        """`other`, with this state's arrays for the points or entries in `mask`."""
+
+        def choose(own: jax.Array, array: jax.Array) -> jax.Array:
+            is_wider = jnp.shape(mask)[-1:] > jnp.shape(array)[-1:] == jnp.shape(own)[-1:] == (1,)
+            return jnp.where(jnp.any(mask, -1, keepdims=True) if is_wider else mask, own, array)
+
         chosen = {
-            name: jnp.where(mask, vars(self)[name], array)
+            name: choose(vars(self)[name], array)
             for name, array in vars(other).items()
             if name in self
         }

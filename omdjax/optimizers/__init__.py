@@ -1,5 +1,6 @@
 """Mirror descent and its relatives, as optax transformations."""
 
+from omdjax.optimizers.adam import mirror_adam
 from omdjax.optimizers.descent import ftrl, mirror_descent
 from omdjax.optimizers.named import (
     hedge,
@@ -22,6 +23,7 @@ __all__ = [
     "hedge",
     "hypentropy_update",
     "matrix_multiplicative_weights",
+    "mirror_adam",
     "mirror_descent",
     "mirror_prox",
     "mirror_step",

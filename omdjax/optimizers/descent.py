@@ -8,6 +8,7 @@ from omdjax.inputs import checked, nonnegative
 from omdjax.methods import Method
 from omdjax.optimizers.arguments import as_learning_rate
 from omdjax.optimizers.optimizer import Algorithm, Optimizer
+from omdjax.optimizers.strengths import Strength, check_mask
 from omdjax.rates import Rate
 from omdjax.regularizers.regularizer import Regularizer, as_domain, as_regularizer
 
@@ -21,6 +22,7 @@ def mirror_descent(
     magnet: Any = None,
     magnet_point: Any = None,
     l1: Any = None,
+    mask: Any = None,
     share: Any = None,
     stabilized: bool | None = None,
     method: Method | None = None,
@@ -38,7 +40,10 @@ def mirror_descent(
             the last gradient.
         magnet: Adds `rate * magnet * divergence(y, magnet_point)` to the step's objective.
         magnet_point: An array or a tree like the parameters; the first point if None.
-        l1: Adds `rate * l1 * sum(abs(y))` exactly, for a separable potential.
+        l1: Adds `rate * l1 * sum(abs(y))` exactly, for a separable potential. It is a number, an
+            array, a tree of them or a schedule.
+        mask: Where `l1` applies: a tree of booleans or of boolean arrays, or a function from the
+            parameters to one.
         share: Fixed share: after each step, mixes this fraction of uniform weights in.
         stabilized: When the rate falls by a factor r, first moves the dual point to
             `r * dual + (1 - r) * first dual`, which keeps FTRL's regret bound. By default it is
@@ -63,6 +68,7 @@ def mirror_descent(
         Harvey, Portella and Friedlander, Online mirror descent and dual averaging, 2020.
     """
     _check_switches(optimistic=optimistic, stabilized=stabilized)
+    check_mask(mask, l1=l1)
     if share is not None and (optimistic or magnet is not None or stabilized):
         raise ValueError(
             "share cannot be combined with optimistic, magnet or stabilized. Choose one."
@@ -78,7 +84,7 @@ def mirror_descent(
     if magnet is not None:
         method = methods.Magnet(method, nonnegative("magnet", magnet), magnet_point)
     if l1 is not None:
-        method = methods.L1(method, nonnegative("l1", l1))
+        method = methods.L1(method, Strength.of("l1", l1, mask))
     if share is not None:
         method = with_share(method, share)
     if optimistic:
@@ -99,6 +105,7 @@ def ftrl(
     magnet: Any = None,
     magnet_point: Any = None,
     l1: Any = None,
+    mask: Any = None,
     share: Any = None,
 ) -> Optimizer:
     """Follow the regularized leader, also called dual averaging or lazy mirror descent.
@@ -117,6 +124,7 @@ def ftrl(
         magnet: Refused: it belongs to `mirror_descent`.
         magnet_point: The same.
         l1: Adds `l1 * sum(abs(y))` to every round's loss exactly, for a separable potential.
+        mask: As for `mirror_descent`, as are the forms of `l1`.
         share: Refused: it belongs to `mirror_descent`.
 
     Returns:
@@ -133,13 +141,14 @@ def ftrl(
         Nesterov, Primal-dual subgradient methods for convex problems, 2009.
     """
     _check_switches(optimistic=optimistic)
+    check_mask(mask, l1=l1)
     if not magnet is magnet_point is share is None:
         raise ValueError(
             "ftrl takes neither magnet nor share, which change the last point. Use mirror_descent."
         )
     method: Method = methods.Leader(not as_regularizer(regularizer).is_constant)
     if l1 is not None:
-        method = methods.SummedL1(method, nonnegative("l1", l1))
+        method = methods.SummedL1(method, Strength.of("l1", l1, mask))
     if optimistic:
         method = methods.Optimistic(method, keeps_lead=False)
     return build(method, learning_rate, regularizer, domain)

@@ -31,17 +31,18 @@ class Inputs(NamedTuple):
 
 class Outcome(NamedTuple):
     state: LeafState
-    factor: jax.Array  # for each point: 1, or NaN if the last step failed
+    factor: jax.Array  # for each point, or entry of a segment: 1, or NaN if the last step failed
 
     @classmethod
-    def before(cls, state: LeafState) -> "Outcome":
+    def before(cls, rule: Rule, state: LeafState) -> "Outcome":
         """What a step's outcome replaces."""
-        return cls(state, jnp.ones_like(state.offset))
+        like = state.dual if rule.setting.domain.fails_in_parts else state.offset
+        return cls(state, jnp.ones_like(like))
 
 
 @jax.jit
 def start(rule: Rule, params: jax.Array) -> LeafState:
-    points = rule.setting.pack(params)
+    points = rule.setting.pack_point(params)
     state = rule.fitted().start(rule.setting.geometry(points), points)
     dual = jnp.where(jnp.isnan(state.dual), 0.0, state.dual)
     state = jax.tree.map(lambda part: jnp.where(jnp.isfinite(part), part, 0), state)
@@ -53,7 +54,7 @@ def first_step(rule: Rule, params: jax.Array, grad: jax.Array) -> jax.Array:
     """The point after one step from `params`."""
 
     def from_start(x: jax.Array) -> jax.Array:
-        first = Outcome.before(start(rule, x))
+        first = Outcome.before(rule, start(rule, x))
         return result_of(step(rule, jnp.bool(True), Inputs(grad, None, None), first))
 
     return defer(from_start, params)
@@ -86,7 +87,8 @@ def step(
     """With `as_update`, the new point is one that an addition to the parameters can reach."""
     stored = last.state
     rule, setting, before = rule.fitted(), rule.setting, rule.load(stored)
-    grad, hint, params = jax.tree.map(setting.pack, given)
+    grad, hint, held = jax.tree.map(setting.pack, given)
+    params = None if held is None else setting.domain.on_present(held, 0.0)
     here = before.point if params is None else params
     geometry = setting.geometry(here)
     # Without parameters, only a bad first point can be outside.
@@ -108,12 +110,13 @@ def step(
     if as_update:
         landing = moves.reached_from(geometry, here, landing, found.dual, stored.point)
     # A point that fails keeps all that it had, and the code of its first failure.
-    first_cause = jnp.where(before.failure == 0, failure, before.failure)
+    code = geometry.reduce(failure, jnp.max) if setting.domain.fails_in_parts else failure
+    first_cause = jnp.where(before.failure == 0, code, before.failure)
     after = after.replace(point=landing, failure=first_cause)
     after = before.replace(signature=None, failure=None).where(failure != 0, after)
-    point, rest = in_place(after.point, after.replace(point=None, signature=None), failure)
+    point, rest = in_place(after.point, after.replace(point=None, signature=None), code)
     after = after.replace(**vars(rest), point=point)
-    factor = spoil(jnp.ones_like(after.offset), failure)
+    factor = spoil(jnp.ones_like(failure, after.offset.dtype), failure)
     return Outcome(rule.store(after), setting.layout.unpack(factor))
 
 

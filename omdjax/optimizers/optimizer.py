@@ -21,6 +21,7 @@ from omdjax.optimizers import leaf, trees
 from omdjax.optimizers.arguments import as_gradient, as_learning_rate, as_parameter, naming
 from omdjax.optimizers.rule import Rule
 from omdjax.optimizers.state import MirrorState, leaf_name
+from omdjax.optimizers.strengths import Strength
 from omdjax.rates import Rate
 from omdjax.rates.base import Given
 from omdjax.regularizers import Regularizer
@@ -40,11 +41,14 @@ class Algorithm:
 
     def init(self, params: Any) -> MirrorState:
         count, states = jnp.zeros((), jnp.int32), []
-        shaped = self.method.shaped_fields
-        is_extended = shaped is None or not getattr(self.learning_rate, "fits_mirror_state", True)
+        shaped, own = self.method.shaped_fields, self.method.own_fields
+        is_rate_plain = getattr(self.learning_rate, "fits_mirror_state", True)
+        is_extended = shaped is None or bool(own) or not is_rate_plain
         if type(params).__name__ == "_ParamsPlaceholder":
-            return trees.outline(count, params, {"point", "dual", *(shaped or ())}, is_extended)
-        rule_for = self._rules(params, self._first_rate(count))
+            return trees.outline(
+                count, params, {"point", "dual", *(shaped or ())}, own, is_extended
+            )
+        rule_for = self._rules(params, count, self._first_rate(count))
         for index, (path, value) in enumerate(jax.tree.leaves_with_path(params)):
             with naming(leaf_name(path)), full_precision():
                 value = as_parameter(value)
@@ -66,7 +70,8 @@ class Algorithm:
         self, grads: Any, state: MirrorState, params: Any, extra: dict[str, Any], as_update: bool
     ) -> tuple[Any, MirrorState]:
         named, structure = jax.tree.flatten_with_path(state.point)
-        rule_for = self._rules(state.point, self._rate(state.count, extra.get("learning_rate")))
+        rate = self._rate(state.count, extra.get("learning_rate"))
+        rule_for = self._rules(state.point, state.count, rate)
         hint = extra.get("hint") if self.method.takes_hint else None
         given = {"grads": grads, "hint": hint, "params": params}
         columns = [trees.leaves_of(name, tree, state.point) for name, tree in given.items()]
@@ -83,7 +88,9 @@ class Algorithm:
                     groups.setdefault(key, _Group(leaf_name(path), rule, [])).members.append(index)
         count, is_first = _counted(state.count)
         step_all = functools.partial(_step_groups, groups.values(), is_first, inputs, as_update)
-        last = {i: leaf.Outcome.before(states[i]) for g in groups.values() for i in g.members}
+        last = {
+            i: leaf.Outcome.before(g.rule, states[i]) for g in groups.values() for i in g.members
+        }
         # An accelerator then verifies the whole tree at once.
         outcomes = defer(step_all, last, tactic=OF_PARTS) if len(last) > 1 else step_all(last)
         for index, outcome in outcomes.items():
@@ -119,10 +126,16 @@ class Algorithm:
             )
         return rate
 
-    def _rules(self, params: Any, rate: Any) -> Callable[[int, Any], Rule]:
+    def _rules(self, params: Any, count: jax.Array, rate: Any) -> Callable[[int, Any], Rule]:
         """Gives a leaf's rule, from its index and type. Like leaves get the same object."""
-        rates = None if isinstance(rate, Rate) else trees.spread(rate, params)
-        method = self.method.map_trees(lambda tree: trees.spread(tree, params))
+
+        def spread(name: str, setting: Any) -> list[Any]:
+            if isinstance(setting, Strength):
+                return setting.spread(count, params)
+            return trees.spread(name, setting, params)
+
+        rates = None if isinstance(rate, Rate) else spread("learning_rate", rate)
+        method = self.method.map_trees(spread)
         # The potential is traced anew in each call, so that a change of it is seen.
         bind = functools.cache(lambda like: self.regularizer.bind(like, self.domain))
         reads = values_read_by((self.method, rate if rates is None else None))
@@ -130,7 +143,7 @@ class Algorithm:
 
         def rule_for(index: int, like: Any) -> Rule:
             own = (
-                method.map_trees(lambda parts: parts[index]),
+                method.map_trees(lambda _, parts: parts[index]),
                 rate if rates is None else Given(rates[index]),
             )
             like = jax.ShapeDtypeStruct(like.shape, like.dtype)

@@ -31,9 +31,9 @@ class Rule(Record):
         """With the method's and the rate's arrays in the solvers' form."""
         setting, layout = self.setting, self.setting.layout
 
-        def pack(array: Any) -> jax.Array:
-            layout.per_entry("magnet_point", array)
-            return setting.pack(jnp.broadcast_to(array, layout.shape))
+        def pack(name: str, array: Any) -> jax.Array:
+            dtype = setting.dtype if jnp.iscomplexobj(array) else jnp.finfo(setting.dtype).dtype
+            return layout.per_entry(name, jnp.asarray(array, dtype))
 
         method, rate = self.method.map_trees(pack), self.rate.fit(setting)
         return Rule(method, rate, setting, self.stored_dtype, self.is_potential_constant)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from omdjax.inputs import is_concrete, known
-from omdjax.solvers.failure import explain
+from omdjax.solvers.failure import explain, first_failure
 
 
 class MirrorState(NamedTuple):
@@ -116,15 +116,15 @@ def check(state: Any) -> None:
     """
     states = list(filter(_records_failure, jax.tree.leaves(state, is_leaf=_records_failure)))
     if not states:
-        raise TypeError("check needs the state of an omdjax optimizer, but this holds none.")
+        raise TypeError(
+            "check needs the state of an omdjax optimizer, but this holds none. For a layer, use"
+            " layers.explain."
+        )
     if not is_concrete([found.failure for found in states]):
         raise TypeError("check needs concrete values. Call it outside jit, vmap and scan.")
     for found in states:
         for path, codes in jax.tree.leaves_with_path(found.failure):
             codes = np.asarray(known(codes))
             if codes.any():
-                failed = np.argwhere(codes)
-                index = tuple(int(i) for i, n in zip(failed[0], codes.shape, strict=True) if n > 1)
-                where = f" at point {index} ({len(failed)} in all)" if index else ""
-                cause = explain(int(codes[tuple(failed[0])]))
-                raise ValueError(f"A step failed for {leaf_name(path)}{where}: {cause}.")
+                where, code = first_failure(codes)
+                raise ValueError(f"A step failed for {leaf_name(path)}{where}: {explain(code)}.")

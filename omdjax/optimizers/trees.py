@@ -1,5 +1,6 @@
 """From trees like the parameters to lists of leaves, and from leaves' states to one of trees."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -33,17 +34,38 @@ def leaves_of(name: str, tree: Any, params: Any) -> list[Any]:
     return [part for part, node in zip(parts, nodes, strict=True) if not _is_masked(node)]
 
 
-def spread(value: Any, params: Any) -> list[Any]:
-    """One array for each leaf, from a tree like the parameters or from one array for all."""
-    structure = _structure(params)
-    if isinstance(value, list | tuple) and structure != jax.tree.structure(value):
+def spread(
+    name: str, value: Any, params: Any, convert: Callable[[Any], Any] = as_inexact
+) -> list[Any]:
+    """One array for each leaf, from a tree like the parameters or a prefix of it."""
+    if isinstance(value, list | tuple) and _structure(params) != jax.tree.structure(value):
         is_array = jax.tree.all(jax.tree.map(lambda part: np.ndim(part) == 0, value))
-        value = as_inexact(value) if is_array else value
-    if not (count := len(jax.tree.leaves(params))):
+        value = convert(value) if is_array and not _covered_by(value, params) else value
+    if not jax.tree.leaves(params):
         return []
-    if jax.tree_util.all_leaves([value]):
-        return [as_inexact(value)] * count
-    return [as_inexact(part) for part in leaves_of("A per-leaf setting", value, params)]
+    if subtrees := _covered_by(value, params):
+        parts, counts = jax.tree.leaves(value), [len(jax.tree.leaves(tree)) for tree in subtrees]
+    else:
+        parts = leaves_of(name, value, params)
+        counts = [1] * len(parts)
+    numbers: dict[Any, Any] = {}
+
+    def shared(array: Any) -> Any:
+        """Leaves that get the same object step together."""
+        is_number = isinstance(array, np.ndarray) and array.ndim == 0
+        return numbers.setdefault(array.item(), array) if is_number else array
+
+    arrays = (shared(convert(part)) for part in parts)
+    return [array for array, count in zip(arrays, counts, strict=True) for _ in range(count)]
+
+
+def _covered_by(prefix: Any, params: Any) -> list[Any]:
+    """The part of `params` under each leaf of `prefix`; nothing if it is not a prefix."""
+    structure: Any = jax.tree.structure(prefix)
+    try:
+        return structure.flatten_up_to(params)
+    except ValueError:
+        return []
 
 
 def first_state(count: jax.Array, params: Any, states: list[LeafState], is_extended: bool) -> Any:
@@ -64,10 +86,13 @@ def first_state(count: jax.Array, params: Any, states: list[LeafState], is_exten
     return ExtendedState(count, **fields, extra={name: tree(name) for name in sorted(others)})
 
 
-def outline(count: jax.Array, placeholder: Any, shaped: set[str], is_extended: bool) -> Any:
+def outline(
+    count: jax.Array, placeholder: Any, shaped: set[str], own: dict[str, bool], is_extended: bool
+) -> Any:
     """Tells `optax.tree_map_params` which fields have the shapes of the parameters."""
-    kind = ExtendedState if is_extended else MirrorState
-    return kind(*(placeholder if name in shaped else count for name in kind._fields))
+    fields = (placeholder if name in shaped else count for name in MirrorState._fields)
+    extra = {name: placeholder if is_shaped else count for name, is_shaped in own.items()}
+    return ExtendedState(*fields, extra or count) if is_extended else MirrorState(*fields)
 
 
 def split(state: Any) -> list[LeafState]:

@@ -1,11 +1,13 @@
 """Tells whether a tabulated mirror map is one of the families with a closed-form inverse."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from omdjax.solvers.families import Arcsinh, Family, Logarithm, Power, SignedPower
+from omdjax.solvers.saturating import SATURATING, Saturating
 
 Map = Callable[[np.ndarray], np.ndarray]
 _Candidate = tuple[Family, np.ndarray, np.ndarray]  # The family, its shape, and x times its slope.
@@ -31,6 +33,8 @@ def _candidates(
     gradient: Map, grid: np.ndarray, support: tuple[float, float]
 ) -> Iterator[_Candidate]:
     """Each family, fitted at a few points."""
+    if math.isfinite(support[1] - support[0]):
+        yield from (_fitted(kind(support=support), gradient, grid) for kind in SATURATING)
     if support[1] <= 0:
         return
     unit = min(1.0, support[1] / 16) if support[0] <= 0 else support[0] * 1.25
@@ -61,6 +65,18 @@ def _candidates(
         if width > 0 and scale > 0:
             shape = np.arcsinh(grid / width)
             yield Arcsinh(scale=scale, width=width), shape, grid / np.hypot(grid, width)
+
+
+def _fitted(family: Saturating, gradient: Map, grid: np.ndarray) -> _Candidate:
+    lower, upper = family.support
+    quarters = lower + (upper - lower) * np.array([0.25, 0.75])
+    low, high = gradient(quarters)
+    scale = float((high - low) / np.ptp(family.shape(np, *family.parts(quarters))))
+    constant = float(high + low) / 2 * bool(abs(high + low) > 1e-11 * abs(high - low))
+    parts = family.parts(grid)
+    size = np.maximum(np.abs(grid), min(abs(lower), abs(upper))) / (upper - lower)
+    family = dataclasses.replace(family, scale=scale, constant=constant)
+    return family, family.shape(np, *parts), size / family.compliance(np, *parts[:2])
 
 
 def _tidy(exponent: float) -> float:

@@ -106,12 +106,14 @@ def _evaluate(formula: Formula, coefficients: tuple[float, ...], x: np.ndarray) 
 
 
 def _landmarks(formulas: list[Any], bounds: Interval) -> np.ndarray:
-    """Where edges and kinks are likely: at the numbers that the potential mentions."""
+    """Where edges and kinks are likely: at the potential's numbers, and their reciprocals."""
     numbers = [1.0, *bounds]
     for formula, coefficients in formulas:
         numbers += [*formula.numbers, *coefficients]
     sizes = np.abs(numbers)
     sizes = sizes[(sizes > 1e-38) & (sizes < 1e38)]
+    apart = np.abs(np.outer(sizes, sizes) - 1).min(axis=0) > 1e-6
+    sizes = np.append(sizes, 1 / sizes[apart])
     return np.unique([*-sizes, 0.0, *sizes])
 
 

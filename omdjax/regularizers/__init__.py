@@ -4,6 +4,7 @@ from omdjax.regularizers.matrix import log_det, matrix_tsallis, singular, spectr
 from omdjax.regularizers.regularizer import Regularizer
 from omdjax.regularizers.vector import (
     euclidean,
+    fermi_dirac,
     hypentropy,
     log_barrier,
     lp_barrier,
@@ -16,6 +17,7 @@ from omdjax.regularizers.vector import (
 __all__ = [
     "Regularizer",
     "euclidean",
+    "fermi_dirac",
     "hypentropy",
     "log_barrier",
     "log_det",

@@ -3,6 +3,7 @@
 from typing import Any
 
 from omdjax.domains import Acts
+from omdjax.inputs import proper_fraction
 from omdjax.regularizers.regularizer import Regularizer, as_regularizer
 from omdjax.regularizers.vector import log_barrier, negative_entropy, tsallis
 
@@ -96,4 +97,4 @@ def matrix_tsallis(q: Any = 0.5) -> Regularizer:
         Allen-Zhu, Liao and Orecchia, Spectral sparsification and regret minimization beyond matrix
         multiplicative updates, 2015.
     """
-    return spectral(tsallis(q))
+    return spectral(tsallis(proper_fraction("q", q)))

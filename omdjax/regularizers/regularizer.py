@@ -95,10 +95,21 @@ class Regularizer:
             step = as_inexact(difference(*given))
         return maps.divergence(self.bind(x, unconstrained(axis=axis)), x, y, step)
 
-    def inverse_map(self, theta: Any, domain: Domain | None = None) -> jax.Array:
-        """The point of `domain` that maximises `<theta, x> - R(x)`; NaN if there is none."""
+    def inverse_map(self, theta: Any, domain: Domain | None = None, guess: Any = None) -> jax.Array:
+        """The point of `domain` that maximises `<theta, x> - R(x)`; NaN if there is none.
+
+        Args:
+            theta: Dual points, or scores.
+            domain: The domain; None for the potential's whole support.
+            guess: Points near the answers, such as those for the last `theta`. They change the
+                time that it takes, and the answers only by rounding.
+        """
         theta = as_linear_term(theta, as_domain(domain), "theta")
-        return maps.inverse_map(self.bind(theta, domain), theta)
+        if guess is not None and (guess := as_inexact(guess, "guess")).shape != theta.shape:
+            raise ValueError(
+                f"guess has the shape {guess.shape}, but theta has {theta.shape}. They must match."
+            )
+        return maps.inverse_map(self.bind(theta, domain), theta, guess)
 
     def conjugate(self, theta: Any, domain: Domain | None = None) -> jax.Array:
         """The maximum of `<theta, x> - R(x)` over `domain`; NaN if it is not attained."""

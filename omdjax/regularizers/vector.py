@@ -5,13 +5,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.special import xlogy
+from jax.scipy.special import xlog1py, xlogy
 
 from omdjax.inputs import checked, positive
 from omdjax.regularizers.regularizer import Regularizer
 
 _POSITIVE = (0.0, jnp.inf)
 _REAL = (-jnp.inf, jnp.inf)
+_TSALLIS_RANGE = "positive, finite and not 1, where the limit is negative_entropy()"
 
 
 def euclidean() -> Regularizer:
@@ -43,6 +44,21 @@ def negative_entropy() -> Regularizer:
     return Regularizer(lambda x: jnp.sum(xlogy(x, x)), support=_POSITIVE).held_constant()
 
 
+def fermi_dirac() -> Regularizer:
+    """The entropy of independent bits, for weights between 0 and 1.
+
+    `R(x) = sum(x * log(x) + (1 - x) * log(1 - x))`
+
+    Examples:
+        >>> import omdjax as omd
+        >>> print(omd.fermi_dirac().inverse_map([2.0, 0.0, 2.0], omd.simplex(total=2)).round(3))
+        [0.814 0.372 0.814]
+    """
+    return Regularizer(
+        lambda x: jnp.sum(xlogy(x, x) + xlog1py(1 - x, -x)), support=(0.0, 1.0)
+    ).held_constant()
+
+
 def log_barrier() -> Regularizer:
     """The logarithmic barrier, which keeps weights far from zero.
 
@@ -61,12 +77,12 @@ def log_barrier() -> Regularizer:
 
 
 def tsallis(q: Any = 0.5) -> Regularizer:
-    """The negative Tsallis entropy, between the log barrier (q near 0) and entropy (q near 1).
+    """The negative Tsallis entropy, from the log barrier (q near 0) through entropy (q near 1).
 
     `R(x) = (1 - sum(x**q)) / (1 - q)`
 
     Args:
-        q: The exponent, in (0, 1).
+        q: The exponent: positive, and not 1. Above 1, answers on a simplex have exact zeros.
 
     Examples:
         >>> import omdjax as omd
@@ -77,7 +93,7 @@ def tsallis(q: Any = 0.5) -> Regularizer:
         Zimmert and Seldin, Tsallis-INF: an optimal algorithm for stochastic and adversarial
         bandits, 2021.
     """
-    q = checked("q", q, lambda q: (q > 0) & (q < 1), "strictly between 0 and 1")
+    q = checked("q", q, lambda q: (q > 0) & (q < jnp.inf) & (q != 1), _TSALLIS_RANGE)
 
     def potential(x: jax.Array) -> jax.Array:
         exponent = jnp.asarray(q, x.dtype)

@@ -10,7 +10,9 @@ from omdjax.compiler.reductions import extremes
 from omdjax.solvers import floats
 from omdjax.solvers.curves import Bounds, Curve, fill, lifted
 from omdjax.solvers.failure import Failure, flag
+from omdjax.solvers.families import Family
 from omdjax.solvers.floats import clamp
+from omdjax.solvers.groups import WHOLE, Groups
 from omdjax.solvers.implicit import with_derivative_of, with_tangent
 
 _IN_CACHE = 2**16  # entries
@@ -23,11 +25,12 @@ class Problem(NamedTuple):
         curve: The gradient of R.
         theta: The dual point, [..., n].
         guess: A point near the answer, [..., n].
-        shift: A guess of the simplex's multiplier, [..., 1].
+        shift: A guess of what the multipliers add to `theta`, [..., 1] or [..., n]; NaN for none.
         rates: Per-coordinate rates, which divide each term of the objective.
         lower: The bound below, None if nothing can bind.
         upper: The bound above, None if nothing can bind.
         dual_bounds: The curve at those bounds, which `within` sets.
+        groups: The entries that share one sum.
     """
 
     curve: Curve
@@ -38,6 +41,17 @@ class Problem(NamedTuple):
     lower: jax.Array | None = None
     upper: jax.Array | None = None
     dual_bounds: Bounds = (None, None)
+    groups: Groups = WHOLE
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether no bound can bind, and there is one rate."""
+        return self.lower is None and self.upper is None and self.rates is None
+
+    @property
+    def ceiling(self) -> jax.Array | None:
+        """The upper bound, or else the edge that weights approach."""
+        return self.curve.edges(self.theta)[1] if self.upper is None else self.upper
 
     def within(self, bounds: Bounds) -> "Problem":
         """The problem between `bounds` too, cut down to the support."""
@@ -49,6 +63,11 @@ class Problem(NamedTuple):
         upper = right if upper is None else clamp(upper, None, last)
         least, most = (None if end is None else self.curve.dual(end) for end in (lower, upper))
         return self._replace(lower=lower, upper=upper, dual_bounds=(least, most))
+
+    def nonnegative(self, cap: jax.Array | None = None) -> "Problem":
+        """The problem between 0 and `cap`. A barrier at 0 needs no bound there."""
+        is_barrier = isinstance(self.curve, Family) and self.curve.is_barrier
+        return self.within((None if is_barrier else floats.lift(0.0, self.theta), cap))
 
     def pinned(self, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Which coordinates `theta` presses on the lower bound, and which on the upper."""

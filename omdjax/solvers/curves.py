@@ -26,12 +26,14 @@ class Forecast(NamedTuple):
         sensitivity: The inverse's slope there.
         residual: The map's value at the old estimate, minus the target.
         newton_step: The move that the slope alone asks for.
+        is_reached: Whether the model takes the target's value at all.
     """
 
     point: jax.Array
     sensitivity: jax.Array
     residual: jax.Array
     newton_step: jax.Array
+    is_reached: jax.Array
 
 
 class Curve:
@@ -124,13 +126,17 @@ class Curve:
         """Inverts the power law that matches the map at `x` to second order.
 
         Unlike a Newton step, this is exact for logarithms and powers however far `theta` is.
+        Between two edges the law is one of the odds, the ratio of the distances to them.
         """
         reach = self._reach(x)
+        lower, upper = self.edges(x)
+        depth: Any = 0.0 if lower is None or upper is None else jnp.abs(reach) / (upper - lower)
+        unit = reach * (1 - depth)
         (value, slope), (_, bend) = jax.jvp(
-            lambda x: jax.jvp(self.forward, (x,), (reach,)), (x,), (reach,)
+            lambda x: jax.jvp(self.forward, (x,), (unit,)), (x,), (unit,)
         )
         residual, compliance = value - theta, 1 / slope
-        exponent = 1 + bend * compliance
+        exponent = (1 - 2 * depth) + bend * compliance
         exponent = jnp.where(jnp.abs(exponent) > 1e-3, exponent, -1e-3)
         newton = -residual * compliance
         base = 1 + exponent * newton
@@ -138,17 +144,23 @@ class Curve:
         ratio = jnp.exp(jnp.where(base > 0, jnp.log(base) / exponent, _LONGEST_LOG_STEP))
         crosses = (base <= 0) & (exponent > 0)
         short = jnp.abs(newton) * (1 + jnp.abs(exponent)) < 1e-2
-        series = newton * jnp.where(short, 1 + (1 - exponent) * newton / 2, 1.0)
-        point = jnp.where(short | crosses, x + reach * series, (x - reach) + reach * ratio)
-        sensitivity = reach * compliance * jnp.where(base > 0, ratio / base, 1.0)
+        series = newton * jnp.where(short, 1 + (1 - 2 * depth - exponent) * newton / 2, 1.0)
+        crowding: Any = 1.0
+        if lower is not None and upper is not None:  # Past a pole's model lies the other half.
+            odds = jnp.where(base > 0, 1 / eps(x), 8.0)
+            ratio = jnp.minimum(ratio, jnp.minimum(odds / depth, floats.huge(x)))
+            crowding = 1 / (1 - depth + depth * ratio)
+        ratio *= crowding
+        sensitivity = unit * compliance * jnp.where(base > 0, ratio / base * crowding, 1.0)
+        point = jnp.where(short | crosses, x + unit * series, (x - reach) + reach * ratio)
         rises = compliance * jnp.sign(reach) > 0
         point = jnp.where(rises, self.inside(point), jnp.nan)
-        return Forecast(point, sensitivity, residual, reach * newton)
+        return Forecast(point, sensitivity, residual, unit * newton, base > 0)
 
     def is_settled(self, x: jax.Array, forecast: jax.Array) -> jax.Array:
         """Whether the move from `x` is so short that its `forecast` is accurate to rounding."""
         tolerance = eps(x) ** 0.45 if self.is_smooth else 8 * eps(x)
-        return jnp.abs(forecast - x) <= tolerance * self.room(x)
+        return jnp.abs(forecast - x) <= tolerance * self.room(x) + eps(x) * jnp.abs(x)
 
     def room(self, x: jax.Array) -> jax.Array:
         """The distance over which the map may change its form: to an edge, or to 0."""
@@ -166,7 +178,7 @@ class Curve:
         noise = eps(theta) * reductions.largest(jnp.abs(start)) * (lower < 0).astype(theta.dtype)
 
         def probe(x: jax.Array) -> Probe:
-            point, _, residual, step = self.forecast(theta, x)
+            point, _, residual, step, _ = self.forecast(theta, x)
             exact = jnp.abs(residual) <= 2 * eps(x) * jnp.abs(theta)
             settled = self.is_settled(x, point) | (
                 self.is_smooth & (jnp.abs(point - x) + abs(step) < noise)

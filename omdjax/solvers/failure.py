@@ -4,6 +4,7 @@ import enum
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 
 class Failure(enum.IntEnum):
@@ -48,6 +49,15 @@ _EXPLANATIONS = {
 def explain(code: int) -> str:
     """The cause and the remedy for a failure code."""
     return _EXPLANATIONS[Failure(code)]
+
+
+def first_failure(codes: np.ndarray) -> tuple[str, int]:
+    """Where the first nonzero code is, in words, and that code."""
+    failed = np.argwhere(codes)
+    index = tuple(int(i) for i, n in zip(failed[0], codes.shape, strict=True) if n > 1)
+    return f" at point {index} ({len(failed)} in all)" if index else "", int(
+        codes[tuple(failed[0])]
+    )
 
 
 def flag(failed: jax.Array, cause: int, otherwise: jax.Array | int = 0) -> jax.Array:

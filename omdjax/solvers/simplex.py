@@ -6,16 +6,19 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from omdjax.compiler.reductions import largest, least, total
+from omdjax.compiler.branching import iterate
 from omdjax.solvers.box import Problem, Solution, respond
+from omdjax.solvers.curves import fill
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.floats import clamp, divide_or_zero
+from omdjax.solvers.groups import Groups
 from omdjax.solvers.implicit import with_tangent
-from omdjax.solvers.multiplier import Answer, above_floor, find_multiplier, floor_of
+from omdjax.solvers.multiplier import find_multiplier
+from omdjax.solvers.shifts import Answer, above_floor, floor_of
 
 
 def on_simplex(problem: Problem, mass: jax.Array) -> Solution:
-    """Maximises over the points between the problem's bounds that sum to `mass`."""
+    """Maximises over the points between the problem's bounds whose groups each sum to `mass`."""
     pivot = lax.stop_gradient(_pivot(*lax.stop_gradient((problem, mass))))
     theta = problem.theta - problem.weigh(pivot)
     problem = problem._replace(theta=theta, shift=problem.shift + pivot)
@@ -25,58 +28,86 @@ def on_simplex(problem: Problem, mass: jax.Array) -> Solution:
     lower, upper = problem.dual_bounds
     if problem.rates is not None:
         dual = clamp(theta + problem.weigh(multiplier), lower, upper)
-        return Solution.unshifted(x, dual, failure)
+        return Solution.unshifted(x, dual, failure)._replace(multiplier=multiplier - pivot)
     lower, upper = (None if bound is None else bound - multiplier for bound in (lower, upper))
     dual = clamp(theta, lower, upper)
     return Solution(x, dual, multiplier, multiplier - pivot, failure, dual != theta)
 
 
-def marginal(score: jax.Array, room: jax.Array, spare: jax.Array, within: Any) -> jax.Array:
+def on_masked_simplex(problem: Problem, mass: jax.Array, mask: jax.Array) -> Solution:
+    """The same with zeros outside `mask`. A group with no entry in it is all zeros."""
+    groups, theta, floor = problem.groups, problem.theta, floor_of(problem)
+    is_empty = ~groups.somewhere(mask)
+    # An empty group solves an easy problem in place of none.
+    easy = lax.stop_gradient(clamp(problem.curve.interior(theta), problem.lower, problem.upper))
+    mass = jnp.where(is_empty, groups.total_of_bound(easy, theta), mass)
+    theta = jnp.where(mask, theta, jnp.where(is_empty, 0.0, -jnp.inf))
+    found = on_simplex(problem._replace(theta=theta), mass)
+    least = fill(problem.dual_bounds, theta)[0] - found.offset
+    # Zero may lie outside the support.
+    failure = flag(groups.somewhere(~mask & (floor != 0)), Failure.NO_SOLUTION, found.failure)
+    return found._replace(
+        point=jnp.where(mask, found.point, 0.0),
+        dual=jnp.where(mask, found.dual, least),
+        failure=failure,
+        held=found.held | ~mask,
+    )
+
+
+def marginal(
+    groups: Groups, score: jax.Array, room: jax.Array, spare: jax.Array, within: Any
+) -> jax.Array:
     """The score at which `spare` runs out, if the highest scores take their `room` first.
 
     It may be off by `within`. The highest score, or else 0, is returned if that is near enough.
     """
 
-    def runs_out(among: jax.Array) -> jax.Array:
-        return total(jnp.where(among, room, 0.0)) > spare
+    def run_out(*among: jax.Array) -> list[jax.Array]:
+        rooms = groups.totals(*(jnp.where(some, room, 0.0) for some in among))
+        return [taken > spare for taken in rooms]
 
-    def is_wide(low: jax.Array, high: jax.Array) -> jax.Array:
+    def is_wide(ends: Any) -> jax.Array:
+        low, high = ends
         return (low < high) & (high - low > within)
 
     def halve(ends: Any) -> Any:
-        """Each end is a score, so every pass drops at least one, and half of the range."""
+        """Each end becomes a score, so every pass drops at least one, and half of the range."""
         low, high = ends
         middle = low / 2 + high / 2
         middle = jnp.where((low <= middle) & (middle < high), middle, low)
-        next_above = least(jnp.where(score > middle, score, high))
-        next_below = largest(jnp.where(score <= middle, score, low))
-        full, wide = runs_out(score > middle), is_wide(low, high)
-        return jnp.where(wide & full, next_above, low), jnp.where(wide & ~full, next_below, high)
+        next_above = groups.least(jnp.where(score > middle, score, high))
+        next_below = groups.largest(jnp.where(score <= middle, score, low))
+        (is_full,), wide = run_out(score > middle), is_wide(ends)
+        is_full |= low == -jnp.inf  # The first pass finds the least finite score.
+        return jnp.where(wide & is_full, next_above, low), jnp.where(
+            wide & ~is_full, next_below, high
+        )
 
-    top = largest(jnp.where(jnp.isfinite(score), score, -jnp.inf))
-    bottom = least(jnp.where(jnp.isfinite(score), score, jnp.inf))
-    near_top = runs_out(score >= top - within)
-    near_zero = runs_out(score >= -within) & ~runs_out(score > within)
+    top = groups.largest(jnp.where(jnp.isfinite(score), score, -jnp.inf))
+    near_top, below, above = run_out(score >= top - within, score >= -within, score > within)
+    near_zero = below & ~above
     high = jnp.where(near_zero & ~near_top, 0.0, top)
-    first = jnp.where(near_top | near_zero, high, bottom), high
-    return lax.while_loop(lambda ends: jnp.any(is_wide(*ends)), halve, first)[1]
+    first = jnp.where(near_top | near_zero, high, -jnp.inf), high
+    return iterate(halve, is_wide, first, usual=3)[1]
 
 
 def _pivot(problem: Problem, mass: jax.Array) -> jax.Array:
     """A shift that brings the coordinates that decide the multiplier close to zero."""
-    score, n = problem.theta, problem.theta.shape[-1]
+    score, groups, ceiling = problem.theta, problem.groups, problem.ceiling
     is_alike = problem.curve.is_uniform and problem.rates is None
-    if is_alike and problem.upper is None:  # Where this is not finite, there is no answer.
-        return largest(score)
+    if is_alike and ceiling is None:  # Where this is not finite, there is no answer.
+        return groups.largest(score)
     if not is_alike:
-        even = problem.curve.inside(clamp(mass / n, problem.lower, problem.upper))
+        even = problem.curve.inside(clamp(mass / groups.size(score), problem.lower, problem.upper))
         score = score - problem.curve.forward(even)
         score = score if problem.rates is None else score / problem.rates
         score = jnp.where(jnp.isfinite(score), score, -jnp.inf)
-    pivot = largest(score)
-    if problem.upper is not None:
-        floor = floor_of(problem)
-        pivot = marginal(score, problem.upper - floor, above_floor(mass, floor, n), 4.0)
+    pivot = groups.largest(score)
+    if ceiling is not None:
+        # The dual of a warm solve is kept, and would gather the rounding of every step.
+        within = jnp.where(jnp.isnan(problem.shift), 32.0, 4.0).astype(score.dtype)
+        room = ceiling - floor_of(problem)
+        pivot = marginal(groups, score, room, above_floor(problem, mass), within)
     return jnp.where(jnp.isfinite(pivot), pivot, 0.0)
 
 
@@ -86,6 +117,6 @@ def _tangent(inputs: Any, changes: Any, answer: Answer) -> Answer:
         change = change._replace(theta=change.theta + multiplier * change.rates)
     sensitivity, move = respond(problem, change, problem.theta + problem.weigh(multiplier), x)
     sensitivity = problem.weigh(sensitivity)
-    excess = jnp.sum(move, axis=-1, keepdims=True) - mass_change
-    shift = divide_or_zero(-excess, total(sensitivity))
+    excess = problem.groups.total_of_change(move) - mass_change
+    shift = divide_or_zero(-excess, problem.groups.total(sensitivity))
     return move + sensitivity * shift, shift, jnp.zeros_like(miss)

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import optax
+import scipy.optimize
 
 
 def bisect(is_too_high, low, high, steps=64):
@@ -25,6 +26,21 @@ def on_simplex(gradient, theta, lower=0.0, upper=1.0, total=1.0, rates=1.0):
         return on_box(gradient, theta + rates * shift, lower, upper)
 
     return point(bisect(lambda shift: point(shift).sum() > total, -1e40, 1e40))
+
+
+def on_equations(gradient, theta, matrix, target, upper):
+    """Between 0 and `upper`. It fits the multipliers from those of an even point."""
+
+    def point(multipliers):
+        return on_box(gradient, theta + multipliers @ matrix, 0.0, upper)
+
+    even = np.linalg.lstsq(matrix, target)[0].clip(1e-2, None)
+    start = np.linalg.lstsq(matrix.T, gradient(even) - theta)[0]
+    fit = scipy.optimize.least_squares(
+        lambda y: matrix @ point(y) - target, start, xtol=1e-15, ftol=1e-15, gtol=1e-15
+    )
+    assert abs(fit.fun).max() < 1e-12
+    return point(fit.x)
 
 
 def on_ball(gradient, theta, lower, upper, radius, p):

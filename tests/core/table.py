@@ -66,6 +66,10 @@ def _tsallis(x, q):
     return -q / (1 - q) * x ** (q - 1)
 
 
+def _logit(x, h):
+    return h * np.log(x / (1 - x))
+
+
 def _asinh(x, beta):
     return np.arcsinh(x / beta)
 
@@ -83,6 +87,8 @@ ROWS = [
     Row("negative_entropy", lambda h: h * omd.negative_entropy(), 1.0, _log, 1, POSITIVE),
     Row("log_barrier", lambda h: h * omd.log_barrier(), 1.0, _barrier, 1, POSITIVE),
     Row("tsallis", omd.tsallis, 0.5, _tsallis, 1, POSITIVE),
+    Row("sparse_tsallis", omd.tsallis, 1.5, _tsallis, 1, POSITIVE),
+    Row("fermi_dirac", lambda h: h * omd.fermi_dirac(), 1.0, _logit, 1, (0.0, 1.0)),
     Row("hypentropy", omd.hypentropy, 0.1, _asinh, 1, REAL),
     Row(
         "soft_exploration",

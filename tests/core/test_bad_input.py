@@ -20,7 +20,7 @@ def start(x, regularizer=ENTROPY, domain=None, rate=0.1, **options):
 
 
 CASES = {
-    "q must be strictly between": lambda: omd.tsallis(1.0),
+    "q must be positive, finite and not 1": lambda: omd.tsallis(1.0),
     "beta must be positive": lambda: omd.hypentropy(0),
     "gamma must be positive": lambda: omd.soft_exploration(-1),
     "p must be between 1 and 2": lambda: omd.lp_barrier(2.5),

@@ -10,7 +10,7 @@ LAYERS = [
     ["potentials", "domains"],
     ["geometry"],
     ["regularizers", "methods"],
-    ["rates"],
+    ["rates", "layers"],
     ["optimizers"],
     ["bandits", "environments", "simulation"],
     ["applications", "games", "portfolios", "plot"],
