@@ -4,12 +4,10 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-import optax
 
 import omdjax as omd
 from benchmarks import tuned
 from benchmarks.harness import Job, close, compare, finite
-from benchmarks.steps import each_row
 from benchmarks.workloads import (
     drifting,
     normal,
@@ -56,18 +54,6 @@ def call_rows():
         ),
     }.items():
         yield compare(f"Tsallis 1/2, 64 x 100, {name}", job, newton, agree=same_point)
-
-    scores = jnp.asarray(normal((1024, 256)))
-    ours, by_hand, package = (
-        partial(jax.jit(function), scores)
-        for function in (
-            lambda scores: omd.euclidean().inverse_map(scores, SIMPLEX),
-            lambda scores: tuned.euclidean(scores, 0),
-            each_row(optax.projections.projection_simplex),
-        )
-    )
-    jobs = Job(ours), Job(by_hand, "Michelot"), Job(package, "optax")
-    yield compare("Sparsemax by `inverse_map`, 1024 x 256", *jobs, agree=same_point)
 
 
 def scan_rows():

@@ -90,7 +90,17 @@ def transformer_row(width=128, layers=2, batch=16, length=64):
     )
 
 
+def adam_row(width, layers):
+    params = parameters(width, layers)
+    grads, decay = drifting(params), {"weight_decay": 0.1}
+    ours = with_optimizer(omd.mirror_adam(RATE, omd.hypentropy(BETA), **decay), params, grads)
+    adamw = with_optimizer(optax.adamw(RATE, **decay), params, grads, "`optax.adamw`")
+    work = f"`mirror_adam` with decay, {8 * layers} leaves, width {width}"
+    return compare(work, ours, package=adamw, agree=finite)
+
+
 def rows():
     yield from tree_rows(48, 25)
     yield from tree_rows(384, 3)
+    yield adam_row(384, 3)
     yield transformer_row()

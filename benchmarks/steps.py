@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from scipy import sparse
 
 import omdjax as omd
 from benchmarks import tuned
@@ -91,11 +90,9 @@ def other_vector_rows():
     yield vector_row("Euclidean, box", euclidean, omd.box(0, 1), x, 0.01, clipped, box)
 
     n = 256
-    eye, ones = sparse.eye_array(n), np.ones((1, n))
-    marginals = sparse.vstack([sparse.kron(eye, ones), sparse.kron(ones, eye)])
-    polytope = omd.affine(marginals, np.full(2 * n, 1 / n), axis=None)
+    polytope = omd.transport(np.full(n, 1 / n), np.full(n, 1 / n))
     x, sinkhorn = weights((n, n)) / n, ("Sinkhorn", tuned.sinkhorn)
-    yield vector_row("Entropy, transport polytope", entropy, polytope, x, 0.1, sinkhorn, steps=8)
+    yield vector_row("Entropy, transport", entropy, polytope, x, 0.1, sinkhorn, steps=8)
 
 
 def log_barrier_row(n=100, rate=2.0):

@@ -23,6 +23,13 @@ def stored(x: jax.Array) -> jax.Array:
     return set_xla_metadata(_copied(x), inlineable="false")
 
 
+def stored_on_cpu(x: jax.Array) -> jax.Array:
+    """For a costly `x` that short sums read, since a CPU does not vectorise those."""
+    return (
+        lax.platform_dependent(x, cpu=stored, default=lambda x: x) if x.size >= FOR_A_LIBRARY else x
+    )
+
+
 _copied = jax.jit(jnp.copy)
 
 

@@ -133,9 +133,8 @@ class Separable(Coordinatewise):
     def maximize(self, theta: jax.Array, guess: jax.Array | None = None) -> Solution:
         if not self.domain.takes_any_offset:
             return super().maximize(theta, guess)
-        shift = jnp.full_like(theta[..., :1], jnp.nan)
         if guess is None:
-            guess = jnp.full_like(theta, jnp.nan)
+            guess, shift = jnp.full_like(theta, jnp.nan), None
         else:
             shift = lax.stop_gradient(self)._shift_towards(guess, lax.stop_gradient(theta))
         return self.if_convex(self.domain.maximize(Problem(self.curve, theta, guess, shift)))

@@ -18,6 +18,7 @@ from omdjax.solvers.roots import Probe, find_root
 
 _SEEDS = (0.5, 1e-3, -0.5, 2.5, -2.5, 1.25, -1.25, 0.1, -1e-3, 7.5, -7.5, 40.0, -40.0, 1e4, -1e4)
 _STRIDES = tuple(2 ** (k / 2) for k in range(-4, 20))
+_LONG_FORMULA = 16  # steps
 _FAR = 1e18  # Squares overflow float32 beyond this, so a support that reaches it is unbounded.
 
 
@@ -45,6 +46,10 @@ class FormulaCurve(Curve):
     @property
     def is_smooth(self) -> bool:
         return not self.formula.has_switches
+
+    @property
+    def is_costly(self) -> bool:
+        return len(self.formula.steps) > _LONG_FORMULA
 
     def forward(self, x: jax.Array) -> jax.Array:
         if self.jump is None:

@@ -25,7 +25,8 @@ class Problem(NamedTuple):
         curve: The gradient of R.
         theta: The dual point, [..., n].
         guess: A point near the answer, [..., n].
-        shift: A guess of what the multipliers add to `theta`, [..., 1] or [..., n]; NaN for none.
+        shift: A guess of what the multipliers add to `theta`, [..., 1] or [..., n]. It is NaN for
+            a point that has none, and None if there is no guess of any kind.
         rates: Per-coordinate rates, which divide each term of the objective.
         lower: The bound below, None if nothing can bind.
         upper: The bound above, None if nothing can bind.
@@ -36,7 +37,7 @@ class Problem(NamedTuple):
     curve: Curve
     theta: jax.Array
     guess: jax.Array
-    shift: jax.Array
+    shift: jax.Array | None
     rates: jax.Array | None = None
     lower: jax.Array | None = None
     upper: jax.Array | None = None

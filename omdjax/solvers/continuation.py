@@ -36,7 +36,7 @@ class _Search(NamedTuple):
 def search(plans: Plans) -> tuple[jax.Array, ...]:
     """The plan, its dual, the multipliers' sum, and the miss in units of what is allowed."""
     problem, most_trials = plans.problem, _MOST_TRIALS + sum(plans.problem.theta.shape[-2:])
-    cold, softest = plans.cold_start()
+    (cold, softest), rounding = plans.cold_start(), plans.rounding()
     cold = jax.tree.map(lambda part: softest * part, cold)
 
     def is_active(search: _Search) -> jax.Array:
@@ -45,7 +45,7 @@ def search(plans: Plans) -> tuple[jax.Array, ...]:
         return is_open & (search.trials < most_trials)
 
     def advance(old: _Search) -> _Search:
-        new = _after_trial(plans, old, is_active(old))
+        new = _after_trial(plans, rounding, old, is_active(old))
         hardness, is_near = new.hardness, new.best.error <= _NEAR
         gives_up = new.is_warm & (new.trials == _WARM_TRIALS) & ~is_near & (softest < 1)
         restarts = (((hardness < 1) & is_near) | gives_up) & ~jnp.isnan(new.best.miss)
@@ -59,7 +59,7 @@ def search(plans: Plans) -> tuple[jax.Array, ...]:
 
         return only_if(restarts, restart, new)
 
-    shift = problem.shift + jnp.zeros_like(problem.theta)
+    shift = (jnp.nan if problem.shift is None else problem.shift) + jnp.zeros_like(problem.theta)
     warm = shift[..., :, 0] - shift[..., :1, 0], shift[..., 0, :]
     is_warm = jnp.isfinite(total(warm[0]) + total(warm[1]))
     hardness, start = _where(is_warm, (jnp.ones_like(softest), warm), (softest, cold))
@@ -75,7 +75,7 @@ def _begun(start: Trial, hardness: jax.Array, is_warm: jax.Array) -> _Search:
     return _Search(start, hardness, zero, zero + _NOTHING, one / 100, one, is_warm)
 
 
-def _after_trial(plans: Plans, old: _Search, is_active: jax.Array) -> _Search:
+def _after_trial(plans: Plans, rounding: jax.Array, old: _Search, is_active: jax.Array) -> _Search:
     best, step = old.best, jnp.zeros_like(old.best.v)
     is_newton, by_columns = (is_active & (old.move == move) for move in (_NEWTON, _COLUMNS))
     step = only_if(
@@ -86,7 +86,7 @@ def _after_trial(plans: Plans, old: _Search, is_active: jax.Array) -> _Search:
     step = only_if(
         by_columns, lambda step: jnp.where(by_columns, plans.column_step(best), step), step
     )
-    trial = plans.tried(best, step)
+    trial = plans.tried(best, step, rounding)
     # The dual objective is convex along the step: do not overshoot its minimum.
     descends = total(step * trial.excess) <= 0.5 * jnp.abs(total(step * best.excess))
     is_kept = ~is_newton | (descends & ~jnp.isnan(trial.miss)) | (trial.miss < best.miss / 2)

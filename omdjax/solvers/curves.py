@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from omdjax.compiler import reductions
+from omdjax.compiler.fusion import stored_on_cpu
 from omdjax.records import pytree
 from omdjax.solvers import floats
 from omdjax.solvers.floats import clamp, eps, just_inside, lift
@@ -36,6 +37,31 @@ class Forecast(NamedTuple):
     is_reached: jax.Array
 
 
+class Law(NamedTuple):
+    """The power law that matches a map at a point to second order.
+
+    It is a law of the distance to the nearest edge or, between two edges, of the odds: the ratio of
+    the distances to them.
+
+    Attributes:
+        edge: That edge, or else 0.
+        reach: The signed distance from it.
+        depth: The same as a part of the support's width.
+        unit: How the point follows the logarithm of the odds.
+        value: The map there.
+        compliance: How that logarithm follows the map.
+        exponent: 0 for a logarithm.
+    """
+
+    edge: jax.Array
+    reach: jax.Array
+    depth: Any
+    unit: jax.Array
+    value: jax.Array
+    compliance: jax.Array
+    exponent: jax.Array
+
+
 class Curve:
     """The gradient of a separable potential, less the constant `bias`.
 
@@ -58,6 +84,11 @@ class Curve:
     def is_smooth(self) -> bool:
         """Whether the map has no kink, so that a short Newton step proves convergence."""
         return True
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether the map takes longer to compute again than to store."""
+        return False
 
     def forward(self, x: jax.Array) -> jax.Array:
         """The map, strictly inside the support."""
@@ -121,22 +152,28 @@ class Curve:
         reach = jnp.where(jnp.isinf(reach), x, reach)
         return jnp.where(reach == 0, 1.0, reach)
 
-    @jax.jit
-    def forecast(self, theta: jax.Array, x: jax.Array) -> Forecast:
-        """Inverts the power law that matches the map at `x` to second order.
-
-        Unlike a Newton step, this is exact for logarithms and powers however far `theta` is.
-        Between two edges the law is one of the odds, the ratio of the distances to them.
-        """
-        reach = self._reach(x)
-        lower, upper = self.edges(x)
-        depth: Any = 0.0 if lower is None or upper is None else jnp.abs(reach) / (upper - lower)
+    def law_at(self, x: jax.Array) -> Law:
+        reach, (lower, upper) = self._reach(x), self.edges(x)
+        depth = 0.0 if lower is None or upper is None else jnp.abs(reach) / (upper - lower)
         unit = reach * (1 - depth)
         (value, slope), (_, bend) = jax.jvp(
             lambda x: jax.jvp(self.forward, (x,), (unit,)), (x,), (unit,)
         )
-        residual, compliance = value - theta, 1 / slope
-        exponent = (1 - 2 * depth) + bend * compliance
+        compliance = 1 / slope
+        return Law(
+            x - reach, reach, depth, unit, value, compliance, 1 - 2 * depth + bend * compliance
+        )
+
+    @jax.jit
+    def forecast(self, theta: jax.Array, x: jax.Array) -> Forecast:
+        """Inverts the law at `x`.
+
+        Unlike a Newton step, this is exact for logarithms and powers however far `theta` is.
+        """
+        edge, reach, depth, unit, value, compliance, exponent = self.law_at(x)
+        if self.is_costly:
+            value, exponent = stored_on_cpu(value), stored_on_cpu(exponent)
+        residual = value - theta
         exponent = jnp.where(jnp.abs(exponent) > 1e-3, exponent, -1e-3)
         newton = -residual * compliance
         base = 1 + exponent * newton
@@ -146,13 +183,15 @@ class Curve:
         short = jnp.abs(newton) * (1 + jnp.abs(exponent)) < 1e-2
         series = newton * jnp.where(short, 1 + (1 - 2 * depth - exponent) * newton / 2, 1.0)
         crowding: Any = 1.0
-        if lower is not None and upper is not None:  # Past a pole's model lies the other half.
+        if all(
+            end is not None for end in self.edges(x)
+        ):  # Past a pole's model lies the other half.
             odds = jnp.where(base > 0, 1 / eps(x), 8.0)
             ratio = jnp.minimum(ratio, jnp.minimum(odds / depth, floats.huge(x)))
             crowding = 1 / (1 - depth + depth * ratio)
         ratio *= crowding
         sensitivity = unit * compliance * jnp.where(base > 0, ratio / base * crowding, 1.0)
-        point = jnp.where(short | crosses, x + unit * series, (x - reach) + reach * ratio)
+        point = jnp.where(short | crosses, x + unit * series, edge + reach * ratio)
         rises = compliance * jnp.sign(reach) > 0
         point = jnp.where(rises, self.inside(point), jnp.nan)
         return Forecast(point, sensitivity, residual, unit * newton, base > 0)

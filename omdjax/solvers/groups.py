@@ -123,7 +123,7 @@ def as_labels(ids: jax.Array) -> jax.Array:
 
     def ranked(ids: jax.Array) -> jax.Array:
         def of_point(ids: jax.Array) -> jax.Array:
-            return jnp.searchsorted(jnp.sort(ids), ids, method="scan_unrolled").astype(ids.dtype)
+            return jnp.unique(ids, return_inverse=True, size=len(ids))[1].astype(ids.dtype)
 
         return jax.vmap(of_point)(ids.reshape(-1, ids.shape[-1])).reshape(ids.shape)
 

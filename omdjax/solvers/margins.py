@@ -36,6 +36,27 @@ def _product(subscripts: str, matrix: jax.Array, vector: jax.Array) -> jax.Array
     )
 
 
+def column_scalings(plan: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
+    """Sinkhorn's factors for the columns, improved for as long as their error falls quickly."""
+
+    def balance(_: Any, carry: Any) -> Any:
+        factors = carry[0]
+        u = divide_or_zero(rows, _product("...ij,...j->...i", plan, factors))
+        sums = factors * _product("...ij,...i->...j", plan, u)
+        # A column that has underflowed comes back by stages.
+        gain = jnp.where(columns == 0, 1.0, jnp.clip(columns / sums, 1e-8, 1e8))
+        return jnp.clip(factors * gain, 1e-15, 1e15), largest(jnp.abs(gain - 1))
+
+    def advance(carry: Any) -> Any:
+        old, goes_on = carry
+        new = lax.fori_loop(0, _STEPS_A_TEST, balance, old)
+        pays = (new[1] < 0.7 * old[1]) & (new[1] > 2 * eps(plan))
+        return jax.tree.map(lambda a, b: jnp.where(goes_on, a, b), new, old), goes_on & pays
+
+    first = jnp.ones_like(columns), jnp.full_like(columns[..., :1], jnp.inf)
+    return lax.while_loop(lambda carry: jnp.any(carry[1]), advance, (first, first[1] > 0))[0][0]
+
+
 class Coupling(Record):
     """How the column sums follow `v` while `u` holds the row sums.
 

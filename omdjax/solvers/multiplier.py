@@ -20,6 +20,7 @@ from omdjax.solvers.shifts import (
     limiter,
     rounding_of_sum,
 )
+from omdjax.solvers.surrogate import guessed
 
 
 def find_multiplier(problem: Problem, mass: jax.Array) -> Answer:
@@ -30,6 +31,9 @@ def find_multiplier(problem: Problem, mass: jax.Array) -> Answer:
         factor = mass / problem.groups.total(weights)
         return weights * factor, curve.forward(factor), 0 * factor
     start, bracket = first_shift(problem, mass)
+    if problem.shift is None and not curve.has_closed_form:
+        guess, start = guessed(problem, mass, start, bracket)
+        problem = problem._replace(guess=guess)
     quickly = newton if curve.has_closed_form else joint_newton
     x, shift, settled = quickly(problem, mass, start, bracket)
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from omdjax.compiler.branching import iterate
+from omdjax.compiler.fusion import stored_on_cpu
 from omdjax.solvers import floats
 from omdjax.solvers.box import Problem
 from omdjax.solvers.curves import fill
@@ -94,7 +95,7 @@ def _saturating_reader(problem: Problem, mass: jax.Array, curve: Family) -> Call
     """The same for a map that is logarithmic towards both edges of its support."""
 
     def read(theta: jax.Array, shift: jax.Array) -> Reading:
-        x = curve.backward(theta)
+        x = stored_on_cpu(curve.backward(theta))
         current, slope = problem.groups.totals(x, curve.sensitivity(x))
         is_close = jnp.abs(current - mass) <= 4 * eps(x) * mass
         step = newton_step(current, mass, slope, 0.0)

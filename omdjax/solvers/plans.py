@@ -13,8 +13,9 @@ from omdjax.compiler.reductions import largest, total
 from omdjax.records import Record
 from omdjax.solvers.box import Problem, Solution
 from omdjax.solvers.curves import fill
+from omdjax.solvers.families import Logarithm
 from omdjax.solvers.floats import divide_or_zero, eps
-from omdjax.solvers.margins import Coupling, column_sums, row_sums, spread
+from omdjax.solvers.margins import Coupling, column_scalings, column_sums, row_sums, spread
 from omdjax.solvers.simplex import on_masked_simplex
 
 Multipliers = tuple[jax.Array, jax.Array]
@@ -53,23 +54,36 @@ class Plans(Record):
         unknown = jnp.full_like(hardness, jnp.inf)
         return Trial(guess + jnp.zeros_like(dual), dual, u, v, 0 * v, unknown, unknown)
 
-    def tried(self, last: Trial, step: jax.Array) -> Trial:
+    def tried(self, last: Trial, step: jax.Array, rounding: jax.Array) -> Trial:
         """The trial after a `step` of the columns' multipliers."""
         problem, columns = self.problem, self.columns
         dual = last.dual + problem.weigh(step[..., None, :])
         found = _lines_solved(problem._replace(theta=dual, guess=last.x), self.rows)
         x, dual = found.point, dual + problem.weigh(found.multiplier)
         excess = column_sums(x) - columns
-        # A weight is known only as well as its dual.
-        wobble = column_sums(self._slopes(x) * jnp.abs(jnp.where(jnp.isinf(dual), 0.0, dual)))
-        miss = largest(divide_or_zero(jnp.abs(excess), wobble + 2 * self._scale())) / (2 * eps(x))
+        miss = largest(divide_or_zero(jnp.abs(excess), rounding))
         typical = jnp.mean(columns, -1, keepdims=True)
         error = largest(divide_or_zero(jnp.abs(excess), columns + typical / 10))
         has_failed = jnp.any(found.failure != 0, -2) | jnp.isnan(total(excess))
         u, v = last.u + found.multiplier[..., 0], last.v + step
         return Trial(x, dual, u, v, excess, error, jnp.where(has_failed, jnp.nan, miss))
 
+    def rounding(self) -> jax.Array:
+        """How far rounding moves each column's sum. A weight is known only as well as its dual."""
+        curve, columns = self.problem.curve, self.columns[..., None, :]
+
+        def wobble(count: int) -> jax.Array:
+            x = curve.inside(jnp.minimum(columns / count, curve.interior(columns)))
+            relative = jnp.mean(curve.sensitivity(x) * jnp.abs(curve.forward(x)) / x, axis=-2)
+            return jnp.where(relative >= 0, relative, 0.0)
+
+        relative = jnp.minimum(wobble(1), wobble(self.rows.shape[-1]))
+        return 2 * eps(columns) * (relative * self.columns + 2 * self._scale())
+
     def column_step(self, last: Trial) -> jax.Array:
+        curve = self.problem.curve
+        if isinstance(curve, Logarithm) and self.problem.is_plain:
+            return curve.forward(column_scalings(last.x, self.rows, self.columns))
         problem = self.problem._replace(theta=last.dual, guess=last.x)
         found = _lines_solved(jax.tree.map(jnp.matrix_transpose, problem), self.columns)
         return jnp.where(found.failure == 0, found.multiplier, jnp.nan)[..., 0]
@@ -101,6 +115,7 @@ class Plans(Record):
         even = problem.curve.inside(jnp.minimum(even, problem.curve.interior(even)))
         depths = (scores + spread(u, v)) * problem.weigh(problem.curve.sensitivity(even)) / even
         # A mean of logarithms, since scores of -1e9 often stand for forbidden pairs.
+        depths = depths[..., :: 1 + u.shape[-1] // 32, :]
         counts = jnp.isfinite(depths)
         logs = total(row_sums(jnp.where(counts, jnp.log2(1 + jnp.abs(depths)), 0.0)))
         depth = divide_or_zero(logs, total(row_sums(counts.astype(logs.dtype))))

@@ -55,7 +55,7 @@ def limiter(problem: Problem, mass: jax.Array) -> Callable[[jax.Array], jax.Arra
 def first_shift(problem: Problem, mass: jax.Array) -> tuple[jax.Array, Bracket | None]:
     """Where to start, and under a ceiling, bounds on the multiplier."""
     groups, theta = problem.groups, problem.theta
-    shift = problem.shift + 0 * mass + groups.zeros(theta)
+    shift = (jnp.nan if problem.shift is None else problem.shift) + 0 * mass + groups.zeros(theta)
     if problem.ceiling is None:
         return limiter(problem, mass)(jnp.where(jnp.isfinite(shift), shift, 0.0)), None
     # One end puts all weights below those of a feasible point, and the other all above them.

@@ -21,7 +21,8 @@ def on_simplex(problem: Problem, mass: jax.Array) -> Solution:
     """Maximises over the points between the problem's bounds whose groups each sum to `mass`."""
     pivot = lax.stop_gradient(_pivot(*lax.stop_gradient((problem, mass))))
     theta = problem.theta - problem.weigh(pivot)
-    problem = problem._replace(theta=theta, shift=problem.shift + pivot)
+    shift = None if problem.shift is None else problem.shift + pivot
+    problem = problem._replace(theta=theta, shift=shift)
     answer = find_multiplier(*lax.stop_gradient((problem, mass)))
     x, multiplier, miss = with_tangent(_tangent, (problem, mass), answer)
     failure = flag(~(lax.stop_gradient(miss) <= 1), Failure.NO_SOLUTION)
@@ -105,7 +106,7 @@ def _pivot(problem: Problem, mass: jax.Array) -> jax.Array:
     pivot = groups.largest(score)
     if ceiling is not None:
         # The dual of a warm solve is kept, and would gather the rounding of every step.
-        within = jnp.where(jnp.isnan(problem.shift), 32.0, 4.0).astype(score.dtype)
+        within = 32.0 if problem.shift is None else 4.0
         room = ceiling - floor_of(problem)
         pivot = marginal(groups, score, room, above_floor(problem, mass), within)
     return jnp.where(jnp.isfinite(pivot), pivot, 0.0)
