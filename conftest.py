@@ -1,5 +1,7 @@
 """Strict settings for the tests and the docstring examples."""
 
+import gc
+
 import jax
 import numpy as np
 import pytest
@@ -9,6 +11,9 @@ from omdjax.compiler import deferred
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
+gc.set_threshold(
+    100_000, 50, 50
+)  # Tracing makes many objects; collecting took a tenth of the time.
 np.set_printoptions(precision=5)  # So that a rounded float32 prints as 0.269, not 0.26900002.
 
 

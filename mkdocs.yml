@@ -23,6 +23,7 @@ nav:
   - potentials.md
   - optax.md
   - methods.md
+  - layers.md
   - simulation.md
   - games.md
   - applications.md

@@ -71,6 +71,8 @@ def entmax(scores: Any, alpha: Any = 1.5, axis: Axis = -1, where: Any = None) ->
     if alpha.ndim == 0:
         return _entmax_potential(alpha).inverse_map(scores, domain)
     scores = as_linear_term(scores, domain, "scores")
+    if scores.size == 0:
+        return jnp.asarray(scores)
     layout = Layout.of(scores.shape, axis)
     mask = None if where is None else layout.per_entry("where", as_mask("where", where))
 

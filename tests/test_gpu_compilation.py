@@ -144,6 +144,28 @@ def test_a_cold_solve():
     assert found.waits == 1
 
 
+EVEN = np.full(1024, 1 / 1024)
+STRUCTURED = {
+    "mask": omd.simplex(where=np.arange(1024) % 3 > 0),
+    "segments": omd.simplex(segments=np.arange(1024) // 8),
+    "transport": omd.transport(EVEN, EVEN),
+    "capped": omd.simplex(8, cap=1),
+}
+
+
+@pytest.mark.parametrize("name", STRUCTURED)
+@pytest.mark.parametrize("regularizer", [omd.negative_entropy(), omd.tsallis(1.5)])
+def test_a_structured_domain_waits_once_at_most(name, regularizer):
+    domain, scores = STRUCTURED[name], floats(1024, 1024)
+    assert cost(compiled(lambda x: regularizer.inverse_map(x, domain), scores)).waits <= 1
+    assert cost_of_a_step(omd.mirror_descent(0.1, regularizer, domain), scores).waits <= 1
+
+
+@pytest.mark.parametrize("layer", [omd.layers.entmax, omd.layers.soft_top_k])
+def test_a_layer_with_a_traced_setting_waits_once(layer):
+    assert cost(compiled(layer, floats(1024, 1024), floats(1024))).waits == 1
+
+
 @pytest.mark.parametrize(("learner", "most"), [(bandits.exp3(), 10), (bandits.tsallis_inf(), 14)])
 def test_bandit_rounds(learner, most):
     found = cost_of_a_round(playing(learner, environments.bernoulli([0.5] * 8), 2**16), KEY)

@@ -83,6 +83,9 @@ class Ragged(Simplex):
         super().check(size, lower, upper)
 
     def known_sums(self, values: np.ndarray, size: int) -> np.ndarray:
+        if self.ids is None and values.shape[-1] == 1:  # A mask may be as large as its scores.
+            counts = self.mask.sum(-1, keepdims=True) * (size // self.mask.shape[-1])
+            return counts * np.where(counts > 0, values, 0.0)
         values = values if self.mask is None else np.where(self.mask, values, 0.0)
         if self.ids is None:
             return super().known_sums(values, size)

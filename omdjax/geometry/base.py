@@ -69,7 +69,9 @@ class Geometry:
     def somewhere(self, mask: jax.Array) -> jax.Array:
         """Whether `mask` holds for some entry of each point."""
         batch = jnp.shape(mask)[: -self.ndim]
-        return reductions.somewhere(mask.reshape(*batch, -1)).reshape(*batch, *[1] * self.ndim)
+        return reductions.somewhere(lax.collapse(mask, len(batch))).reshape(
+            *batch, *[1] * self.ndim
+        )
 
     def inner(self, theta: jax.Array, x: jax.Array) -> jax.Array:
         """`<theta, x>`, in which an infinite entry counts for nothing against a zero."""

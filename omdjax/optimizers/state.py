@@ -28,7 +28,7 @@ class MirrorState(NamedTuple):
         losses: FTRL's sum of gradients. For optimistic mirror descent under a potential that may
             change, `dual` less the dual of `point`.
         losses_error: What rounding has left out of `losses`.
-        penalty: Per point: FTRL's sum of l1 strengths.
+        penalty: Per point, or per entry if `l1` is: FTRL's sum of l1 strengths.
         origin: The first point, for a magnet, stabilisation, or FTRL under a potential that may
             change.
         tally: What an adaptive rate has added up.
@@ -59,7 +59,7 @@ class MirrorState(NamedTuple):
 
 _FIELDS = (*MirrorState._fields, "extra")
 ExtendedState: Any = cast(Any, collections.namedtuple)("ExtendedState", _FIELDS)
-ExtendedState.__doc__ = "A `MirrorState`, with the trees of a user's method or rate in `extra`."
+ExtendedState.__doc__ = "A `MirrorState`, with Adam's moments or a user's own trees in `extra`."
 
 
 def version_1_layout(state: Any) -> Any:

@@ -17,6 +17,7 @@ from omdjax.potentials import tracing
 from omdjax.potentials.operations import JAX, NUMPY, SWITCHES, Operations
 
 _RESHAPES = frozenset(["broadcast_in_dim", "reshape", "squeeze", "copy", "name", "pvary"])
+_JOINS = frozenset(["concatenate", "stack"])
 
 
 class Step(NamedTuple):
@@ -65,6 +66,13 @@ class _Varying(NamedTuple):
     step: int | None
 
 
+class _Stacked(NamedTuple):
+    """Values of the point's size that lie side by side on `axis`, as in `stack([x, 1 - x])`."""
+
+    parts: list[Any]
+    axis: int
+
+
 class _Uniform(NamedTuple):
     """An array that does not depend on x, and whose entries all equal `scalar`."""
 
@@ -96,7 +104,7 @@ class _Translator:
 
     def apply(self, eqn: Any, inputs: list[Any]) -> Sequence[Any]:
         inputs = [_classify(value) for value in inputs]
-        varies = any(isinstance(value, _Varying) for value in inputs)
+        varies = any(isinstance(value, _Varying | _Stacked) for value in inputs)
         if eqn.primitive.name in CALLS and (varies or all(map(_is_number, inputs))):
             return enter(eqn, inputs, self.apply)
         name, extra = _operation(eqn, self.summed)
@@ -105,19 +113,61 @@ class _Translator:
             if name is None or not all(isinstance(value, _Uniform) for value in inputs):
                 return outputs
             return [_Uniform(outputs[0], _fold(name, [value.scalar for value in inputs] + extra))]
+        if eqn.primitive.name in _JOINS or any(isinstance(value, _Stacked) for value in inputs):
+            return self.apply_to_stack(eqn, inputs) or [_Varying(None)] * len(eqn.outvars)
         shape = eqn.outvars[0].aval.shape if eqn.outvars else ()
         fits = math.prod(shape) == self.point.size or (self.summed and shape == ())
         if name is None or not fits:
             return [_Varying(None)] * len(eqn.outvars)
         if eqn.primitive.name == "dot_general":
             shape = max((var.aval.shape for var in eqn.invars), key=len)
-        operands = [self.operand(value, shape) for value in inputs + extra]
-        return [_Varying(None if None in operands else self.add_operation(name, operands))]
+        return [self.combined(name, inputs + extra, shape)]
+
+    def apply_to_stack(self, eqn: Any, inputs: list[Any]) -> Sequence[Any] | None:
+        """Makes a stack, works on each of its parts, or takes it apart. None for anything else."""
+        kind, first = eqn.primitive.name, inputs[0]
+        axis = eqn.params.get("dimension", eqn.params.get("axis"))
+        if kind in _JOINS:
+            fits = all(var.aval.size == self.point.size for var in eqn.invars)
+            is_flat = all(isinstance(value, _Varying | _Uniform) for value in inputs)
+            return [_Stacked(inputs, axis)] if fits and is_flat else None
+        if kind in ("split", "unstack"):
+            fits = all(var.aval.size == self.point.size for var in eqn.outvars)
+            return (
+                [self.combined("same", [p]) for p in first.parts]
+                if fits and axis == first.axis
+                else None
+            )
+        if kind == "reduce_sum":
+            fits = eqn.outvars[0].aval.size == self.point.size and eqn.params["axes"] == (
+                first.axis,
+            )
+            total = functools.reduce(lambda a, b: self.combined("add", [a, b]), first.parts)
+            return [total] if fits or (self.summed and not eqn.outvars[0].aval.shape) else None
+        name, extra = _operation(eqn, summed=False)
+        stacks = [value for value in inputs if isinstance(value, _Stacked)]
+        is_even = all(isinstance(value, _Stacked | _Uniform) for value in inputs)
+        layouts = {(stack.axis, len(stack.parts)) for stack in stacks}
+        keeps_shape = all(var.aval.shape in ((), eqn.outvars[0].aval.shape) for var in eqn.invars)
+        if (
+            name is None
+            or kind == "dot_general"
+            or not (is_even and keeps_shape)
+            or len(layouts) > 1
+        ):
+            return None
+        ((axis, count),) = layouts
+        columns = (v.parts if isinstance(v, _Stacked) else [v] * count for v in inputs + extra)
+        return [_Stacked([self.combined(name, row) for row in zip(*columns, strict=True)], axis)]
+
+    def combined(self, name: str, inputs: Sequence[Any], shape: tuple[int, ...] = ()) -> _Varying:
+        operands = [self.operand(value, shape) for value in inputs]
+        return _Varying(None if None in operands else self.add_operation(name, operands))
 
     def operand(self, value: Any, shape: tuple[int, ...]) -> int | None:
         value = _classify(value)
-        if isinstance(value, _Varying):
-            return value.step
+        if isinstance(value, _Varying | _Stacked):
+            return getattr(value, "step", None)
         if _is_number(value):
             return self.add(Step("number", payload=value.scalar))
         array = value.scalar if isinstance(value, _Uniform) else jnp.broadcast_to(value, shape)
@@ -164,7 +214,7 @@ class _Translator:
 
 
 def _classify(value: Any) -> Any:
-    if isinstance(value, _Varying | _Uniform) or np.size(value) != 1:
+    if isinstance(value, _Varying | _Stacked | _Uniform) or np.size(value) != 1:
         return value
     if not is_concrete(value):
         return _Uniform(value, value.reshape(()))
@@ -202,8 +252,10 @@ def _operation(eqn: Any, summed: bool) -> tuple[str | None, list[float]]:
         ), []
     if name in _RESHAPES and eqn.params.get("dimensions" if name == "reshape" else "") is None:
         return "same", []
-    if name == "reduce_sum" and (summed or not eqn.params["axes"]):
-        return "same", []
+    if name == "reduce_sum":
+        before, after = eqn.invars[0].aval, eqn.outvars[0].aval
+        only_squeezes = not eqn.params["axes"] or (after.ndim and after.size == before.size)
+        return "same" if summed or only_squeezes else None, []
     if name == "dot_general":
         (contracted, _), (batched, _) = eqn.params["dimension_numbers"]
         ranks = [var.aval.ndim for var in eqn.invars]

@@ -109,6 +109,8 @@ class Regularizer:
             raise ValueError(
                 f"guess has the shape {guess.shape}, but theta has {theta.shape}. They must match."
             )
+        if theta.size == 0:
+            return jnp.asarray(theta)
         return maps.inverse_map(self.bind(theta, domain), theta, guess)
 
     def conjugate(self, theta: Any, domain: Domain | None = None) -> jax.Array:

@@ -127,6 +127,7 @@ def _logit(x):
 
 BOUNDED = {  # the terms, their gradient, the support's upper edge, and the route
     "entr": (lambda x: -entr(x) - entr(1 - x), _logit, 1, 1),
+    "stacked": (lambda x: -entr(jnp.stack([x, 1 - x], -1)).sum(-1), _logit, 1, 1),
     "relative": (lambda x: rel_entr(x, 0.25) + rel_entr(1 - x, 0.75), _logit, 1, 1),
     "halved": (lambda x: _bits(2 * x), lambda x: 2 * _logit(2 * x), 0.5, 1),
     "signed": (lambda x: _bits((1 + x) / 2), np.arctanh, 1, 1),

@@ -34,3 +34,18 @@ def test_a_checkpoint_continues(name):
         assert len(jax.tree.leaves(state)) == sum(key.startswith(name) for key in stored)
     last, _ = run(optimizer, state.point, AFTER, state)
     assert_allclose(last, softmax(np.log(START) - rate * LOSS), rtol=1e-4)
+
+
+def test_a_checkpoint_of_adam_continues():
+    """It was saved after BEFORE."""
+    optimizer, x = omd.mirror_adam(0.1, ENTROPY, SIMPLEX, b1=0.5, b2=0.75), START.astype(float)
+    with np.load(STORED.with_name("adam.npz")) as stored:
+        state = jax.tree.map_with_path(
+            lambda path, _: stored[jax.tree_util.keystr(path)], optimizer.init(START)
+        )
+    mean = square = 0.0
+    for count, grad in enumerate([*BEFORE, *AFTER], 1):
+        grad = grad - grad @ x
+        mean, square = (mean + grad) / 2, (3 * square + grad**2) / 4
+        x = softmax(np.log(x) - 0.1 * mean / (1 - 0.5**count) / np.sqrt(square / (1 - 0.75**count)))
+    assert_allclose(run(optimizer, state.point, AFTER, state)[0], x, rtol=1e-5)
