@@ -54,7 +54,8 @@ def sharded_like(leaf: jax.Array, function: Callable[..., Any]) -> Callable[...,
         )
 
     def laid_out(*arguments: Any) -> Any:
-        whole = jax.tree.map(lambda part: jax.ShapeDtypeStruct(part.shape, part.dtype), arguments)
+        types = jax.tree.map(jax.typeof, arguments)
+        whole = jax.tree.map(lambda own: jax.ShapeDtypeStruct(own.shape, own.dtype), types)
         results = jax.tree.map(layout, jax.eval_shape(function, *whole))
         return jax.sharding.auto_axes(function, out_sharding=results)(*arguments)
 

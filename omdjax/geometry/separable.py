@@ -143,6 +143,8 @@ class Separable(Coordinatewise):
         """What the multipliers would add to `theta` if `guess` were its answer."""
         gap = self.dual(guess) - theta
         weights = jnp.where(jnp.isfinite(gap), self._mobility(guess), 0.0)
+        # Small weights still tell how the multipliers of a nearly sparse plan hang together.
+        weights += jnp.where(weights > 0, jnp.mean(weights, -1, keepdims=True) / 64, 0.0)
         shift = self.domain.ignored_part(jnp.where(weights > 0, gap, 0.0), weights)
         return jnp.where(self.somewhere(weights > 0), shift, jnp.nan)
 

@@ -1,5 +1,6 @@
 """The entries that share one sum: a whole point, or each of its segments."""
 
+import functools
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ from jax import lax
 
 from omdjax.compiler import reductions
 from omdjax.compiler.branching import only_if
+from omdjax.compiler.meshes import sharded_like
 from omdjax.records import Record, static
 from omdjax.solvers.floats import lift
 
@@ -132,4 +134,5 @@ def as_labels(ids: jax.Array) -> jax.Array:
         return only_if((ids < 0) | (ids >= ids.shape[-1]), ranked, ids)
 
     ids = jnp.asarray(ids, jnp.int32 if ids.dtype.itemsize < 4 else None)
-    return lax.platform_dependent(ids, cpu=unless_small, default=ranked)
+    labels = functools.partial(lax.platform_dependent, cpu=unless_small, default=ranked)
+    return sharded_like(ids, labels)(ids)
