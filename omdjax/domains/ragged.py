@@ -67,14 +67,15 @@ class Ragged(Simplex):
     def _fit_segments(self, layout: Layout) -> Self:
         ids = layout.along_point("segments", self.ids)
         is_ranked = is_concrete(ids) and ids.max() < layout.size
-        total = layout.along_point("total", self.total) if self.total.ndim else None
-        fitted = Simplex.fit(
-            self if total is None else dataclasses.replace(self, total=np.ones(())), layout
-        )
         return dataclasses.replace(
-            fitted,
+            self,
+            total=layout.along_point("total", self.total)
+            if self.total.ndim
+            else layout.pack(self.total),
+            floor=layout.per_entry("floor", self.floor),
+            cap=layout.per_entry("cap", self.cap),
             ids=ids if is_ranked else as_labels(ids),
-            total=fitted.total if total is None else total,
+            are_segments_short=self.are_segments_short and ids.size == self.ids.size,
         )
 
     def check(self, size: int, lower: float, upper: float) -> None:

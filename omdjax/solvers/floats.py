@@ -24,6 +24,19 @@ def huge(x: Any) -> float:
     return float(jnp.finfo(x.dtype).max)
 
 
+def binade(x: jax.Array) -> jax.Array:
+    """`floor(log2(x))` for a positive `x`, read from its bits."""
+    info = jnp.finfo(x.dtype)
+    return (lax.bitcast_convert_type(x, f"int{info.bits}") >> info.nmant) + (info.minexp - 1)
+
+
+def power_of_two(exponent: jax.Array, like: jax.Array) -> jax.Array:
+    """The inverse of `binade`. Unlike `exp2`, it is exact."""
+    info = jnp.finfo(like.dtype)
+    bits = (exponent.astype(f"int{info.bits}") - (info.minexp - 1)) << info.nmant
+    return lax.bitcast_convert_type(bits, like.dtype)
+
+
 def lift(value: ArrayLike, like: jax.Array) -> jax.Array:
     """`value` with the real dtype and the rank of `like`."""
     array = jnp.asarray(value, jnp.finfo(like.dtype).dtype)

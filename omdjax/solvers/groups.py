@@ -12,7 +12,7 @@ from omdjax.compiler import reductions
 from omdjax.compiler.branching import only_if
 from omdjax.compiler.meshes import sharded_like
 from omdjax.records import Record, static
-from omdjax.solvers.floats import lift
+from omdjax.solvers.floats import binade, eps, power_of_two
 
 SHORT_SEGMENT = 32  # entries, which may be added one after another
 
@@ -105,19 +105,13 @@ class Segments(Groups):
         """A scatter adds one entry after another. On a coarse grid, that rounds nothing."""
         fixed = lax.stop_gradient(x)
         unit = 4 * self._reduced(jnp.abs(fixed), "add", 0)
-        unit = _power_of_two(unit) * lift(jnp.finfo(x.dtype).eps, x)
+        unit = power_of_two(binade(unit), x) * eps(x)
         coarse = jnp.round(fixed / unit) * unit
         coarse = jnp.where(jnp.isfinite(coarse), coarse, 0.0)
         return self._reduced(coarse, "add", 0) + self._reduced(x - coarse, "add", 0)
 
 
 _TRUSTED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
-
-
-def _power_of_two(x: jax.Array) -> jax.Array:
-    info = jnp.finfo(x.dtype)
-    bits = lax.bitcast_convert_type(x, f"int{info.bits}")
-    return lax.bitcast_convert_type(bits >> info.nmant << info.nmant, x.dtype)
 
 
 def as_labels(ids: jax.Array) -> jax.Array:

@@ -12,16 +12,17 @@ import jax.numpy as jnp
 from omdjax.compiler.reductions import largest, total
 from omdjax.records import Record
 from omdjax.solvers.box import Problem, Solution
+from omdjax.solvers.compensated import Sum
 from omdjax.solvers.curves import fill
 from omdjax.solvers.families import Logarithm
-from omdjax.solvers.floats import divide_or_zero, eps
+from omdjax.solvers.floats import binade, divide_or_zero, eps, power_of_two
 from omdjax.solvers.margins import Coupling, column_scalings, column_sums, row_sums, spread
 from omdjax.solvers.simplex import on_masked_simplex
 
 Multipliers = tuple[jax.Array, jax.Array]
 
 _FORCING = 0.03  # the part of its error that a Newton step may leave
-_SOFT_DEPTH = 16.0  # of a typical score, in units of what changes a weight by its own size
+_SOFT_DEPTH = 4  # log2 of a typical score, in units that change a weight by its own size
 
 
 class Trial(NamedTuple):
@@ -47,9 +48,7 @@ class Plans(Record):
         """What a first trial starts from, for the scores times `hardness`."""
         # The terms are large, and cancel at the entries that matter. So `u + v` is kept exact.
         (u, v), weigh = multipliers, self.problem.weigh
-        rounded = spread(u, v)
-        part_of_v = rounded - u[..., :, None]
-        lost = (u[..., :, None] - (rounded - part_of_v)) + (v[..., None, :] - part_of_v)
+        rounded, lost = Sum.zeros_like(u[..., None]).add(u[..., None]).add(v[..., None, :])
         dual = (hardness[..., None] * self.problem.theta + weigh(rounded)) + weigh(lost)
         unknown = jnp.full_like(hardness, jnp.inf)
         return Trial(guess + jnp.zeros_like(dual), dual, u, v, 0 * v, unknown, unknown)
@@ -115,12 +114,10 @@ class Plans(Record):
         even = problem.curve.inside(jnp.minimum(even, problem.curve.interior(even)))
         depths = (scores + spread(u, v)) * problem.weigh(problem.curve.sensitivity(even)) / even
         # A mean of logarithms, since scores of -1e9 often stand for forbidden pairs.
-        depths = depths[..., :: 1 + u.shape[-1] // 32, :]
         counts = jnp.isfinite(depths)
-        logs = total(row_sums(jnp.where(counts, jnp.log2(1 + jnp.abs(depths)), 0.0)))
-        depth = divide_or_zero(logs, total(row_sums(counts.astype(logs.dtype))))
-        halvings = jnp.clip(jnp.ceil(depth - jnp.log2(_SOFT_DEPTH).astype(depth.dtype)), 0, 100)
-        return (u, v), jnp.ldexp(jnp.ones_like(depth), -halvings.astype(jnp.int32))
+        logs = jnp.where(counts, binade(1 + jnp.abs(depths)).astype(u.dtype) + 0.5, 0.0)
+        depth = divide_or_zero(total(row_sums(logs)), total(row_sums(counts.astype(u.dtype))))
+        return (u, v), power_of_two(-jnp.clip(jnp.ceil(depth - _SOFT_DEPTH), 0, 100), u)
 
     def _scale(self) -> jax.Array:
         """What a column's error is relative to. By a wall, a row's rounding moves every weight."""

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 
 import omdjax as omd
-from tests.core.reference import f32
+from tests.core.reference import f32, run
 from tests.tiers import slow
 
 ENTROPY = omd.negative_entropy()
@@ -87,6 +87,16 @@ def test_each_plan_of_a_batch_goes_its_own_way(regularizer):
     assert_allclose(plans[:2].sum(1), columns[:2], atol=2e-6)
     assert abs(np.sum(plans[1] * costs[1]) - least_cost(costs[1], rows[1], columns[1])) < 5e-4
     assert np.isnan(plans[2]).all()
+
+
+@slow
+def test_an_optimizer_keeps_a_pair_out_whatever_its_later_gradients():
+    costs, rows, columns = instance(2)
+    is_out = np.random.default_rng(2).uniform(size=costs.shape) < 0.1
+    optimizer = omd.mirror_descent(1.0, ENTROPY, omd.transport(rows, columns))
+    grads = f32([np.where(is_out, np.inf, 0), 8 * costs - 6 * is_out])
+    last, _ = run(optimizer, np.outer(rows, columns), grads)
+    assert_allclose(last, sinkhorn(-grads.sum(0), rows, columns), rtol=1e-4, atol=1e-9)
 
 
 @slow
