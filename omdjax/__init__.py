@@ -16,6 +16,7 @@ from omdjax.domains import (
     unconstrained,
 )
 from omdjax.methods import Aim, LeafState, Method
+from omdjax.minimization import Minimum, NotConverged, minimize
 from omdjax.optimizers import (
     MirrorProxResult,
     MirrorState,
@@ -58,8 +59,10 @@ __all__ = [
     "Feasibility",
     "LeafState",
     "Method",
+    "Minimum",
     "MirrorProxResult",
     "MirrorState",
+    "NotConverged",
     "Optimizer",
     "Regularizer",
     "affine",
@@ -82,6 +85,7 @@ __all__ = [
     "lp_barrier",
     "matrix_multiplicative_weights",
     "matrix_tsallis",
+    "minimize",
     "mirror_adam",
     "mirror_descent",
     "mirror_prox",

@@ -12,6 +12,7 @@ LAYERS = [
     ["regularizers", "methods"],
     ["rates", "layers"],
     ["optimizers"],
+    ["minimization"],
     ["bandits", "environments", "simulation"],
     ["applications", "games", "portfolios", "plot"],
 ]

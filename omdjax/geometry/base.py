@@ -42,7 +42,7 @@ class Geometry:
 
     def maximize(self, theta: jax.Array, guess: jax.Array | None = None) -> Solution:
         """`solve` with no state to go by, for a `theta` of any offset."""
-        theta = self.center(-theta, jnp.zeros_like(theta), floats.lift(1.0, theta))
+        theta = self.centred(-theta)
         zero = jnp.zeros_like(theta[(..., *[slice(1)] * self.ndim)].real)
         return self.solve(-theta, zero, jnp.full_like(theta, jnp.nan) if guess is None else guess)
 
@@ -69,9 +69,8 @@ class Geometry:
     def somewhere(self, mask: jax.Array) -> jax.Array:
         """Whether `mask` holds for some entry of each point."""
         batch = jnp.shape(mask)[: -self.ndim]
-        return reductions.somewhere(lax.collapse(mask, len(batch))).reshape(
-            *batch, *[1] * self.ndim
-        )
+        found = reductions.somewhere(lax.collapse(mask, len(batch)))
+        return found.reshape(*batch, *[1] * self.ndim)
 
     def inner(self, theta: jax.Array, x: jax.Array) -> jax.Array:
         """`<theta, x>`, in which an infinite entry counts for nothing against a zero."""
@@ -106,12 +105,18 @@ class Geometry:
             """A CPU saves a pass over `dual` unless the level is far off."""
 
             def mend(level: jax.Array) -> jax.Array:
-                return jnp.where(jnp.abs(level) > within, among_the_living(losses), level)
+                return jnp.where(is_far, among_the_living(losses), level)
 
             level = domain.ignored_level(losses, within)
-            return only_if(jnp.abs(level) > within, mend, level)
+            is_far = jnp.abs(level) > within
+            is_far = self.somewhere(is_far) if level.shape[-1] > 1 else is_far  # Levels do not mix.
+            return only_if(is_far, mend, level)
 
         return grad - lax.platform_dependent(losses, cpu=by_one_array, default=among_the_living)
+
+    def centred(self, grad: jax.Array) -> jax.Array:
+        """`center` with no state to go by."""
+        return self.center(grad, jnp.zeros_like(grad), floats.lift(1.0, grad))
 
     def along_domain(self, grad: jax.Array, x: jax.Array) -> jax.Array:
         """A centred `grad`, less whatever else the domain ignores at `x`."""
@@ -167,6 +172,10 @@ class Geometry:
         """How the gradient `dual` at `x` follows a `change` of x; zero where x is too coarse."""
         fixed, x = lax.stop_gradient((self, x))
         return jax.jvp(fixed.dual, (x,), (change,))[1]
+
+    def edges(self, like: jax.Array) -> Bounds:
+        """The ends of the support, for each entry of what the potential is applied to."""
+        raise NotImplementedError
 
     def limits(self, dual: jax.Array, like: jax.Array) -> Bounds:
         """What each entry must stay within when it is stored in the dtype of `like`."""

@@ -32,7 +32,7 @@ class Coupled(Geometry):
     traits: Traits = static()
     order: int | None = static()
 
-    def _edges(self, like: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def edges(self, like: jax.Array) -> tuple[jax.Array, jax.Array]:
         lower, upper = (lift(edge, like) for edge in fill(self.potential.edges(), like))
         is_positive = self.traits.is_positive and not self.order
         return jnp.maximum(lower, 0.0) if is_positive else lower, upper
@@ -53,7 +53,7 @@ class Coupled(Geometry):
 
     def _nudge(self, x: jax.Array, steps: float = 1.0) -> jax.Array:
         """`x` with its zeros and the entries on an edge moved just inside."""
-        lower, upper = self._edges(x)
+        lower, upper = self.edges(x)
         near = jnp.where(x == lower, just_inside(lower, 1.0, steps), x)
         near = jnp.where(x == upper, just_inside(upper, -1.0, steps), near)
         return jnp.where((x == 0) & (upper > 0), least_weight(x) * steps, near)
@@ -78,7 +78,7 @@ class Coupled(Geometry):
         )[..., None]
 
     def dual(self, x: jax.Array) -> jax.Array:
-        lower, upper = self._edges(x)
+        lower, upper = self.edges(x)
         here = lax.stop_gradient(x)
         regular = floats.everywhere(jnp.isfinite(lax.stop_gradient(self)._gradient(here)))
         near = with_derivative_of(x, jnp.where(regular, here, self._nudge(here)))
@@ -105,14 +105,14 @@ class Coupled(Geometry):
     def refreshed(
         self, x: jax.Array, fresh: jax.Array, kept: jax.Array, offset: jax.Array, rounding: float
     ) -> jax.Array:
-        is_held = x - self._edges(x)[0] <= rounding * reductions.largest(jnp.abs(x))
+        is_held = x - self.edges(x)[0] <= rounding * reductions.largest(jnp.abs(x))
         return jnp.where(is_held & self.traits.is_barrier, kept, fresh)
 
     def limits(self, dual: jax.Array, like: jax.Array) -> Bounds:
         if self.order:
             return None, None
         lower, upper = fill(self.domain.bounds(), dual)
-        edge = self._edges(dual)[0]
+        edge = self.edges(dual)[0]
         if self.traits.is_barrier:
             edge += jnp.where(jnp.isfinite(dual), lift(floats.tiny(like), dual), 0.0)
         return jnp.maximum(lower, edge), upper
@@ -122,7 +122,7 @@ class Coupled(Geometry):
         if self.order:
             return Cone(self.order, domain.mass)
         zero = jnp.zeros_like(dead, self.potential.trace.point.dtype)
-        (first, last), (lower, upper) = self._edges(zero), fill(domain.bounds(), zero)
+        (first, last), (lower, upper) = self.edges(zero), fill(domain.bounds(), zero)
         lower = floats.clamp(lower, just_inside(first, 1.0) + least_weight(zero), None) + zero
         upper = jnp.where(dead, lower, floats.clamp(upper, None, just_inside(last, -1.0)))
         middle = jnp.where(
@@ -168,7 +168,7 @@ class Coupled(Geometry):
         failure = flag(~jnp.isfinite(fixed_theta).all(), Failure.NO_SOLUTION, failure)
         point, pull = coupled.differentiate(self._potential, region, theta, x, fixed)
         # A weight that a barrier keeps off zero has its history in the dual alone.
-        edge = self._edges(x)[0]
+        edge = self.edges(x)[0]
         at_edge = x <= just_inside(edge, 1.0) + least_weight(x)
         hidden = at_edge & self.traits.is_barrier
         follows = hidden | (fixed[1].is_free(x) & (not region.is_ball))

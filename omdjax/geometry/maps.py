@@ -93,7 +93,7 @@ def fenchel_young_gap(setting: Setting, theta: jax.Array, y: jax.Array) -> jax.A
     """`conjugate(theta) + value(y) - <theta, y>`, without the terms that cancel."""
     geometry, theta, found = _maximize(setting, setting.pack(theta))
     x, y = found.point, setting.pack_point(y)
-    centred = -geometry.center(-theta, jnp.zeros_like(theta), floats.lift(1.0, theta))
+    centred = -geometry.centred(-theta)
     level = jax.lax.stop_gradient(jnp.where(jnp.isfinite(theta), theta - centred, 0.0))
     # The level counts only if `y` lies outside the domain by more than rounding.
     excess = geometry.inner(level, x - y)

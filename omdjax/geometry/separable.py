@@ -65,6 +65,9 @@ class Coordinatewise(Geometry):
         )
         return jnp.where(held, 0.0, own), jnp.ones_like(x[..., :1])
 
+    def edges(self, like: jax.Array) -> Bounds:
+        return self.curve.edges(like)
+
     def limits(self, dual: jax.Array, like: jax.Array) -> Bounds:
         limits = list(lifted(self.domain.bounds(), dual))
         for side, (edge, inwards) in enumerate(
@@ -150,10 +153,8 @@ class Separable(Coordinatewise):
 
     def _mobility(self, x: jax.Array) -> jax.Array:
         """How fast each entry follows its dual: 0 on a bound, as half precision would store it."""
-        (first, last), (lower, upper) = (
-            fill(self.curve.edges(x), x),
-            fill(lifted(self.domain.bounds(), x), x),
-        )
+        first, last = fill(self.curve.edges(x), x)
+        lower, upper = fill(lifted(self.domain.bounds(), x), x)
         lower, upper = lower * (1 + jnp.sign(lower) / 128), upper * (1 - jnp.sign(upper) / 128)
         is_free = (jnp.maximum(first, lower) < x) & (x < jnp.minimum(last, upper))
         slope = self.curve.sensitivity(jnp.where(is_free, x, self.curve.interior(x)))
@@ -218,7 +219,7 @@ class Separable(Coordinatewise):
 
     def soft_threshold(self, theta: jax.Array, offset: jax.Array, amount: jax.Array) -> jax.Array:
         """The dual point whose answer also pays `amount * sum(abs(x))`."""
-        if self.domain.mass is not None:  # The penalty is constant there.
-            return theta
+        if self.domain.mass is not None:  # Entries have one sign, and their sum is fixed.
+            return theta - amount if amount.shape[-1] > 1 else theta
         zero = self.to_dual(clamp(lift(0.0, theta), *self.curve.edges(theta)), offset)
         return clamp(zero + jnp.zeros_like(theta), theta - amount, theta + amount)

@@ -89,6 +89,9 @@ class OnSpectrum(Geometry):
         fixed, x = lax.stop_gradient((self, x))
         return jax.jvp(lambda x: fixed.expanded_dual(x, eps(x) ** 0.5), (x,), (change,))[1]
 
+    def edges(self, like: jax.Array) -> Bounds:
+        return self.vector.edges(like.real[..., 0])
+
     def limits(self, dual: jax.Array, like: jax.Array) -> Bounds:
         return None, None
 

@@ -47,6 +47,13 @@ def as_gradient(what: str, value: Any, like: Any, domain: Domain | None) -> Any:
     return as_inexact(array) if domain is None else as_linear_term(array, domain, what)
 
 
+def is_list_of_numbers(node: Any) -> bool:
+    """Whether a node of a tree stands for one array."""
+    return type(node) in (list, tuple) and all(
+        jnp.ndim(part) == 0 for part in jax.tree.leaves(node)
+    )
+
+
 @contextlib.contextmanager
 def naming(leaf: str) -> Iterator[None]:
     """Adds the leaf's name to the errors that bad input raises."""

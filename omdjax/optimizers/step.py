@@ -11,7 +11,13 @@ from omdjax.domains import Domain
 from omdjax.inputs import as_array, as_inexact
 from omdjax.methods import Descent
 from omdjax.optimizers import leaf
-from omdjax.optimizers.arguments import as_gradient, as_learning_rate, as_parameter, naming
+from omdjax.optimizers.arguments import (
+    as_gradient,
+    as_learning_rate,
+    as_parameter,
+    is_list_of_numbers,
+    naming,
+)
 from omdjax.optimizers.rule import Rule
 from omdjax.rates import Rate
 from omdjax.rates.base import Given
@@ -64,10 +70,4 @@ def mirror_step(
                 Rule(Descent(), rate, setting, x.dtype, True), x, grad
             )
 
-    return jax.tree.map_with_path(step, x, grad, is_leaf=_is_list_of_numbers)
-
-
-def _is_list_of_numbers(node: Any) -> bool:
-    return type(node) in (list, tuple) and all(
-        jnp.ndim(part) == 0 for part in jax.tree.leaves(node)
-    )
+    return jax.tree.map_with_path(step, x, grad, is_leaf=is_list_of_numbers)

@@ -50,7 +50,7 @@ def _candidates(
     elif math.isfinite(exponent) and exponent != 0:
         scale = float((high - low) / (points[2] ** exponent - points[0] ** exponent))
         constant = float(middle - scale * points[1] ** exponent)
-        constant *= abs(constant) > 1e-11 * max(abs(low), abs(high))
+        constant *= bool(abs(constant) > 1e-11 * max(abs(low), abs(high)))
         shape = np.sign(grid) * np.abs(grid) ** exponent
         kind = Power if support[0] >= 0 else SignedPower
         if scale * exponent > 0 and (kind is Power or exponent > 0):

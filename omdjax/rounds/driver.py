@@ -28,9 +28,10 @@ _SECONDS_PER_CALL = 0.25
 _MOST_GROWTH = 64  # The first rounds may be cheaper than the later ones.
 
 
-def play(game: Game, state: Any, stops: Any) -> tuple[Any, Any]:
+def play(game: Game, state: Any, stops: Any, progress: bool | None = False) -> tuple[Any, Any]:
     """The state after `stops[-1]` rounds, and the records at the increasing rounds `stops`."""
-    (outcome,) = play_lanes(StagedGame.of(game, state), [state], stops)
+    staged = StagedGame.of(game, state)
+    (outcome,) = play_lanes(staged, [state], stops, progress=progress, describe=game.progress_of)
     return outcome
 
 
@@ -42,6 +43,7 @@ def play_lanes(
     mesh: Mesh | None = None,
     progress: bool | None = False,
     watch: Callable[[list[Any]], None] = lambda states: None,
+    describe: Callable[[Any], str] | None = None,
 ) -> list[tuple[Any, Any]]:
     """Plays from several states side by side, and returns each one's last state and records.
 
@@ -52,6 +54,7 @@ def play_lanes(
         mesh: The devices; None for the default one.
         progress: Whether to show a bar; None for where a person would see it.
         watch: Is shown the states now and then, and may raise.
+        describe: Puts the records so far into words, for the bar.
     """
     if stops[-1] > MOST_ROUNDS:
         raise ValueError(f"`rounds` must be at most {MOST_ROUNDS}, but is {stops[-1]}.")
@@ -63,7 +66,7 @@ def play_lanes(
     if is_traced:
         positions = [play_until(game, stops, stops[-1], at, mesh=mesh) for at in positions]
     else:
-        positions = _play_in_calls(game, stops, positions, mesh, progress, watch)
+        positions = _play_in_calls(game, stops, positions, mesh, progress, watch, describe)
     return [(position.state, position.records) for position in positions]
 
 
@@ -74,6 +77,7 @@ def _play_in_calls(
     mesh: Mesh | None,
     progress: bool | None,
     watch: Callable[[list[Any]], None],
+    describe: Callable[[Any], str] | None,
 ) -> list[Position]:
     """Returns to Python a few times a second, however long a round takes."""
     # Arrays that are committed to other devices cannot enter a mesh.
@@ -90,7 +94,9 @@ def _play_in_calls(
 
     rounds, unit = int(stops[-1]), game.rounds_per_test or 1
     played, stride = 0, unit
-    bar = progress_bar(progress, total=rounds, unit="round", unit_scale=True)
+    # A game that may end early is often over before a bar could be read.
+    delay = 1.0 if game.rounds_per_test else 0.0
+    bar = progress_bar(progress, delay, total=rounds, unit="round", unit_scale=True)
     with bar, ThreadPoolExecutor(len(positions)) as pool:
         spread: Any = pool.map if len(positions) > 1 else map
         while played < rounds and not (game.rounds_per_test and positions[0].is_over):
@@ -100,6 +106,8 @@ def _play_in_calls(
             if not positions[0].played.is_fully_addressable:  # All hosts must make the same calls.
                 growth = float(multihost_utils.broadcast_one_to_all(np.float32(growth)))
             watch([position.state for position in positions])
+            if describe and not bar.disable:
+                bar.set_postfix_str(describe(jax.device_get(positions[0].records)), refresh=False)
             bar.update(limit - played)
             played, stride = limit, unit * max(1, int(stride * growth / unit))
     return positions

@@ -38,6 +38,10 @@ class Game:
         """Whether to stop at this record."""
         raise NotImplementedError
 
+    def progress_of(self, records: Any) -> str:
+        """What a progress bar says of the records so far, which are on the host."""
+        return ""
+
 
 @pytree
 class StagedGame:
