@@ -5,7 +5,7 @@ import importlib
 
 import jax
 
-SUITES = ["steps", "interfaces", "layers", "models", "simulation", "applications"]
+SUITES = ["steps", "interfaces", "layers", "solving", "models", "simulation", "applications"]
 if jax.default_backend() != "cpu":
     SUITES.append("accelerator")
 COLUMNS = ["Work", "omdjax", "First call", "Reference", "Ratio", "Fastest package", "Ratio"]

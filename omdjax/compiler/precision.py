@@ -15,6 +15,11 @@ def full_precision() -> contextlib.AbstractContextManager[Any]:
     return jax.default_matmul_precision("highest")
 
 
+def full_precision_off_cpu() -> contextlib.AbstractContextManager[Any]:
+    """For a user's code whose products are most of the work. Asking slows a CPU many times."""
+    return jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest")
+
+
 def at_full_precision(product: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
     """Calls `product` with the highest `precision`. A CPU has no other, and is slower if asked."""
     default = functools.partial(product, precision=lax.Precision.DEFAULT)

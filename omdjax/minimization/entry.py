@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from omdjax.compiler.precision import full_precision
+from omdjax.compiler.precision import full_precision, full_precision_off_cpu
 from omdjax.compiler.staging import stage
 from omdjax.domains import Domain
 from omdjax.inputs import as_count, as_inexact, is_concrete, nonnegative, working_dtype
@@ -153,7 +153,8 @@ def _as_strength(strength: Any, regularizer: Regularizer, domain: Domain, settin
 def _staged(objective: Any, start: Any) -> Any:
     if not callable(objective):
         raise TypeError(f"objective must be a function of the point, not {objective!r}.")
-    program = stage(_evaluate, objective, start)
+    with full_precision_off_cpu():
+        program = stage(_evaluate, objective, start)
     result = program.results
     if getattr(result, "shape", None) != () or not jnp.issubdtype(result.dtype, jnp.floating):
         raise TypeError(

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from omdjax.compiler.precision import full_precision_off_cpu
 from omdjax.compiler.staging import Program
 from omdjax.geometry.setting import Setting
 from omdjax.minimization.regions import Region
@@ -42,7 +43,8 @@ class Problem(Record):
 
     def value_and_grad(self, point: Leaves) -> tuple[jax.Array, Leaves]:
         """Of the objective without its penalty. The gradient points uphill, if complex too."""
-        value, grads = jax.value_and_grad(self.objective)(point)
+        with full_precision_off_cpu():
+            value, grads = jax.value_and_grad(self.objective)(point)
         return value.astype(self.dtype), [jnp.conj(grad) for grad in grads]
 
     def relevant(self, grads: Leaves) -> Leaves:

@@ -12,11 +12,12 @@ from omdjax.compiler.precision import matmul
 from omdjax.compiler.staging import call
 from omdjax.domains import simplex
 from omdjax.inputs import is_concrete
+from omdjax.minimization import minimize
 from omdjax.optimizers import Optimizer, check
 from omdjax.optimizers.player import Player, can_play
 from omdjax.portfolios.relatives import as_relatives
 from omdjax.records import pytree
-from omdjax.regularizers import Regularizer
+from omdjax.regularizers import euclidean
 from omdjax.rounds import Game, play
 
 
@@ -147,24 +148,9 @@ def best_rebalanced(relatives: ArrayLike) -> Rebalanced:
 def _best_rebalanced(relatives: jax.Array) -> Rebalanced:
     # Returns above the day's mean have the same best portfolio, and keep float32's digits.
     excess = relatives / relatives.mean(axis=1, keepdims=True) - 1
-    days, assets = relatives.shape
-    curvature = jnp.sum(excess**2) / assets
-    # The ridge picks one answer where there are many, as with twin assets. It costs the wealth no
-    # more than rounding does.
-    ridge = 8 * jnp.finfo(relatives.dtype).eps * (1 + curvature)
-
-    def loss(portfolio: jax.Array) -> jax.Array:
-        # The best portfolio keeps 1 / days of each day's best relative, so the logarithm can be
-        # continued as a parabola below that, and Newton's method never meets its pole.
-        gain = matmul(excess, portfolio)
-        above = jnp.maximum(gain, 0.5 / days - 1)
-        below = (gain - above) / (1 + above)
-        log_growth = jnp.sum(jnp.log1p(above) + below - below**2 / 2)
-        # Constant on the simplex, but the loss has no other curvature across it.
-        across = curvature * portfolio.sum() ** 2 / 2
-        return across + ridge * jnp.sum(portfolio**2) - log_growth
-
-    portfolio = Regularizer(loss).inverse_map(jnp.zeros_like(relatives[0]), simplex())
+    uniform = jnp.full_like(relatives[0], 1 / relatives.shape[1])
+    best = minimize(lambda b: -jnp.log1p(matmul(excess, b)).sum(), uniform, euclidean(), simplex())
+    portfolio = jnp.where(best.converged, best.point, jnp.nan)
     log_wealth = jnp.cumsum(_log_returns(portfolio[None], relatives))
     return Rebalanced(jnp.exp(log_wealth[-1]), log_wealth, portfolio)
 
