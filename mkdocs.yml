@@ -24,6 +24,7 @@ nav:
   - optax.md
   - methods.md
   - layers.md
+  - solving.md
   - simulation.md
   - games.md
   - applications.md

@@ -83,6 +83,14 @@ def portfolios(folder: Path) -> Iterator[Figure]:
             yield near(f"{market}: {name}", wealth, reference, 5e-5 * reference)
         wealth = omd.portfolios.best_rebalanced(relatives).wealth
         yield near(f"{market}: best rebalanced", wealth, best, 5e-5 * best)
+        found = omd.minimize(
+            lambda b, table=relatives: -jnp.log(table @ b).sum(),
+            np.full(relatives.shape[1], 1 / relatives.shape[1]),
+            omd.negative_entropy(),
+            omd.simplex(),
+        )
+        wealth = np.prod(relatives @ (held := np.asarray(found.point, float)) / held.sum())
+        yield near(f"{market}: the same by minimize", wealth, best, 1e-6 * best)
 
 
 def logit_equilibrium(payoff: np.ndarray, precision: float) -> tuple[np.ndarray, np.ndarray]:

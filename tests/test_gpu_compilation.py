@@ -225,6 +225,7 @@ APPLICATIONS = {
     "gradient": lambda a: omd.portfolios.backtest(omd.portfolios.exponentiated_gradient(), a),
     "newton": lambda a: omd.portfolios.backtest(omd.portfolios.online_newton_step(), a),
     "best_rebalanced": omd.portfolios.best_rebalanced,
+    "minimize": jax.grad(lambda a: omd.portfolios.best_rebalanced(a).portfolio[0]),
     "sdp": lambda a: omd.sdp_feasibility(jnp.stack([a + a.T] * 3), 0.1),
 }
 

@@ -44,6 +44,12 @@ def test_magnet(point):
     assert_allclose(run(omd.hedge(0.5, magnet=0.3, magnet_point=point), X, GRADS)[0], x, rtol=1e-5)
 
 
+def test_an_l1_strength_for_each_entry_counts_on_a_simplex():
+    strengths = np.array([0.0, 1.0, 2.0])
+    last, _ = run(omd.hedge(0.5, l1=strengths), np.full(3, 1 / 3), np.zeros((2, 3), np.float32))
+    np.testing.assert_allclose(last, np.exp(-strengths) / np.exp(-strengths).sum(), rtol=1e-6)
+
+
 def test_l1_is_exact_in_both_methods():
     theta = first = np.arcsinh(X / 0.5)
     for grad in GRADS:
