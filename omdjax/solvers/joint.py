@@ -65,7 +65,10 @@ def joint_newton(
         steady = (low == low_after) & (high == high_after)
         is_exact = curve.is_settled(last, x) | (jnp.abs(x - last) <= noise)
         settled = groups.everywhere((is_exact | pinned) & short & steady)
-        move = jnp.where(settled, move, clamp(sensitivity * step, -room / 2, room / 2))
+        if ceiling is None:  # A spike's weight must take up the whole sum at once.
+            move = jnp.maximum(move, -room / 2)
+        else:
+            move = jnp.where(settled, move, clamp(sensitivity * step, -room / 2, room / 2))
         x = clamp(x + move, problem.lower, problem.upper)
         x = jnp.where(old.is_settled | (pinned & ~settled), old.x, x)
         shift = jnp.where(old.is_settled, shift, shift + step)

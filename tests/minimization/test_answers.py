@@ -28,7 +28,7 @@ def test_a_certified_answer(make, is_x64):
     assert found.converged
     assert float(found.value) == pytest.approx(ours, rel=rounding, abs=rounding)
     assert ours - best <= float(found.gap) + rounding * abs(best)
-    assert found.gap <= (2e-5 if is_x64 else 1e-3) * (first - best)
+    assert float(found.gap) <= (2e-5 if is_x64 else 1e-3) * (first - best)
     assert_allclose(point, answer, atol=(1e-3 if is_x64 else 1e-2) * abs(answer).max())
 
 
@@ -97,9 +97,9 @@ def test_the_gap_is_frank_and_wolfes_at_the_returned_point():
         lambda t: omd.minimize(misfit, even(6), ENTROPY, capped, tolerance=t, max_steps=3)
     )
     found = solve(1e-3)
-    grad = 2 * TABLE.T @ TABLE @ (found.point - TARGET)
+    grad = 2 * TABLE.T @ TABLE @ ((point := np.asarray(found.point, float)) - TARGET)
     least = linprog(grad, A_eq=np.ones((1, 6)), b_eq=[1], bounds=(0, 0.4)).fun
-    assert found.gap == pytest.approx(grad @ found.point - least, rel=1e-4)
+    assert float(found.gap) == pytest.approx(grad @ point - least, rel=1e-4)
     assert (found.steps, found.converged) == (3, False)
     assert solve(float(found.gap)).converged
 
@@ -115,7 +115,7 @@ def test_scale_and_offset_change_neither_the_answer_nor_the_work():
 
     found = jax.vmap(solve)(jnp.array([1, 1e6, 1e-6, 1.0]), jnp.array([0, 0, 0, 1e6]))
     assert found.converged.all()
-    assert found.steps.max() <= 1.5 * found.steps.min()
+    assert 2 * found.steps.max() <= 3 * found.steps.min()
     assert_allclose(found.point, np.tile(case.answer, (4, 1)), atol=1e-4)
 
 

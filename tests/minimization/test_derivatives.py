@@ -12,7 +12,7 @@ from tests.minimization.cases import ENTROPY, EUCLIDEAN, SIMPLEX, best_weights, 
 from tests.tiers import slow
 
 RNG = np.random.default_rng(0)
-TABLE, TARGET, DRIFT = RNG.normal(size=(9, 6)), 0.5 * RNG.normal(size=6), RNG.normal(size=6)
+TABLE, TARGET, DRIFT = RNG.normal(size=(9, 6)), 0.3 * RNG.normal(size=6), RNG.normal(size=6)
 
 
 def misfit(x, t):
@@ -48,7 +48,7 @@ def test_two_derivatives_of_weights_of_all_sizes(x64):
 
     first = jax.jit(jax.jacfwd(weight))
     assert first(40.0) == pytest.approx(slope(lambda s: softmax(-s * costs)[2], 40.0), rel=1e-6)
-    assert jax.jit(jax.grad(first))(40.0) == pytest.approx(slope(first, 40.0), rel=1e-5)
+    assert jax.jit(jax.grad(first))(40.0) == pytest.approx(float(slope(first, 40.0)), rel=1e-5)
 
 
 @slow
