@@ -5,7 +5,16 @@ import importlib
 
 import jax
 
-SUITES = ["steps", "interfaces", "layers", "solving", "models", "simulation", "applications"]
+SUITES = [
+    "steps",
+    "interfaces",
+    "layers",
+    "solving",
+    "models",
+    "simulation",
+    "online",
+    "applications",
+]
 if jax.default_backend() != "cpu":
     SUITES.append("accelerator")
 COLUMNS = ["Work", "omdjax", "First call", "Reference", "Ratio", "Fastest package", "Ratio"]

@@ -15,6 +15,7 @@ from omdjax.optimizers import Optimizer
 from omdjax.optimizers.player import Player
 from omdjax.records import pytree
 from omdjax.simulation import Learner
+from omdjax.simulation.sleeping import renormalised
 
 Estimator = Callable[[jax.Array, jax.Array, jax.Array, jax.Array], jax.Array]
 
@@ -26,6 +27,7 @@ class ArmBandit(Learner):
     """
 
     loss_range = (0.0, 1.0)
+    plays_among_available = True
 
     def optimizer(self, arms: int) -> Any:
         raise NotImplementedError
@@ -42,33 +44,61 @@ class ArmBandit(Learner):
 
     def estimate(self, state: Any, arm: jax.Array, loss: jax.Array) -> jax.Array:
         """The loss vector that `update` steps along."""
-        return importance_weighted(self.probabilities(state), arm, loss)
+        return self.weighted(state, self.probabilities(state), arm, loss)
 
-    def update(self, state: Any, action: jax.Array, loss: jax.Array) -> Any:
-        estimate = self.estimate(state, action, loss)
-        return self.optimizer(len(estimate)).step(estimate, state)[1]
+    def weighted(self, state: Any, chances: jax.Array, arm: jax.Array, loss: Any) -> jax.Array:
+        """The estimate, if the arm was drawn with these chances."""
+        return importance_weighted(chances, arm, loss)
+
+    def report(self, state: Any, action: jax.Array, loss: jax.Array) -> jax.Array:
+        return self.estimate(state, action, loss)
+
+    def learn(self, state: Any, report: jax.Array) -> Any:
+        return self.optimizer(len(report)).step(report, state)[1]
+
+    def act_among(self, state: Any, key: jax.Array, available: Any) -> tuple[jax.Array, Any]:
+        return draw_index(key, self._chances_among(state, available)), state
+
+    def report_among(self, state: Any, action: jax.Array, loss: Any, available: Any) -> Any:
+        """The loss that occurred is an unbiased estimate of the learner's own."""
+        estimate = self.weighted(state, self._chances_among(state, available), action, loss)
+        return jnp.where(available, estimate, loss)
+
+    def _chances_among(self, state: Any, available: jax.Array) -> jax.Array:
+        return renormalised(
+            self.probabilities(state), available, self.optimizer(len(available)), state
+        )
 
 
 @pytree
 class FromOptimizer(ArmBandit):
-    given: Player
+    player: Player
     estimator: Estimator | None
     exploration: ArrayLike | None
     loss_range: tuple[float, float] = (0.0, 1.0)
 
     def optimizer(self, arms: int) -> Any:
-        return self.given
+        return self.player
 
     def init(self, size: int, dtype: DTypeLike = float) -> Any:
-        return self.given.init_at_minimum(jnp.zeros(size, dtype))
+        return self.player.init_at_minimum(jnp.zeros(size, dtype))
 
     def probabilities(self, state: Any) -> jax.Array:
         return state.point if self.exploration is None else mixed(state.point, self.exploration)
 
-    def estimate(self, state: Any, arm: jax.Array, loss: jax.Array) -> jax.Array:
+    def weighted(self, state: Any, chances: jax.Array, arm: jax.Array, loss: Any) -> jax.Array:
         if self.estimator is None:
-            return super().estimate(state, arm, loss)
-        return self.estimator(self.probabilities(state), arm, loss, state.count)
+            return super().weighted(state, chances, arm, loss)
+        return self.estimator(chances, arm, loss, state.count)
+
+
+def on_probabilities(optimizer: Optimizer) -> Player:
+    player = Player.of(optimizer)
+    if not (domain := player.domain).holds_probabilities:
+        raise ValueError(
+            f"A bandit needs probabilities: give the optimizer `simplex()`, not {domain!r}."
+        )
+    return player
 
 
 def from_optimizer(
@@ -101,11 +131,7 @@ def from_optimizer(
         >>> int(learner.probabilities(state).argmax())
         1
     """
-    player = Player.of(optimizer)
-    if not (domain := player.domain).holds_probabilities:
-        raise ValueError(
-            f"A bandit needs probabilities: give the optimizer `simplex()`, not {domain!r}."
-        )
+    player = on_probabilities(optimizer)
     if exploration is not None:
         require_within("exploration", exploration, 0, 1)
     lower, upper = loss_range

@@ -59,11 +59,11 @@ class Exp3(ScheduledBandit):
     def probabilities(self, state: Any) -> jax.Array:
         return state.point if self.exploration is None else mixed(state.point, self.exploration)
 
-    def estimate(self, state: Any, arm: jax.Array, loss: jax.Array) -> jax.Array:
+    def weighted(self, state: Any, chances: jax.Array, arm: jax.Array, loss: Any) -> jax.Array:
         gamma = self.implicit_exploration
         if gamma is True:
             gamma = self.rate(len(state.point), state.count + 1) / 2
-        return importance_weighted(self.probabilities(state), arm, loss, implicit_exploration=gamma)
+        return importance_weighted(chances, arm, loss, implicit_exploration=gamma)
 
 
 def exp3(
@@ -120,12 +120,12 @@ class TsallisInf(ScheduledBandit):
         # The paper's regularizer is ours divided by q.
         return self.follow(tsallis(self.q), arms, scale=self.q)
 
-    def estimate(self, state: Any, arm: jax.Array, loss: jax.Array) -> jax.Array:
+    def weighted(self, state: Any, chances: jax.Array, arm: jax.Array, loss: Any) -> jax.Array:
         if not self.reduced_variance:
-            return super().estimate(state, arm, loss)
+            return super().weighted(state, chances, arm, loss)
         threshold = self.rate(len(state.point), state.count + 1) ** 2
-        baseline = jnp.where(state.point >= jnp.asarray(threshold, state.point.dtype), 0.5, 0.0)
-        return importance_weighted(state.point, arm, loss, baseline=baseline)
+        baseline = jnp.where(chances >= jnp.asarray(threshold, chances.dtype), 0.5, 0.0)
+        return importance_weighted(chances, arm, loss, baseline=baseline)
 
 
 def tsallis_inf(

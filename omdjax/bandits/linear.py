@@ -65,9 +65,11 @@ class LpBall(Learner):
         scale = len(action) * jnp.asarray(loss, action.dtype) / self.exploration_probability(state)
         return jnp.where(state.explores, scale, 0) * action
 
-    def update(self, state: BallState, action: jax.Array, loss: jax.Array) -> BallState:
-        estimate = self.estimate(state, action, loss)
-        return state._replace(leader=self.optimizer(len(action)).step(estimate, state.leader)[1])
+    def report(self, state: BallState, action: jax.Array, loss: jax.Array) -> jax.Array:
+        return self.estimate(state, action, loss)
+
+    def learn(self, state: BallState, report: jax.Array) -> BallState:
+        return state._replace(leader=self.optimizer(len(report)).step(report, state.leader)[1])
 
     def cost(self, losses: Losses, action: jax.Array) -> jax.Array:
         return jnp.sum(dense(losses) * action)

@@ -8,6 +8,8 @@ from omdjax.environments.arms import (
     stochastically_constrained,
 )
 from omdjax.environments.base import Environment
+from omdjax.environments.contextual import contextual
+from omdjax.environments.convex import convex
 from omdjax.environments.own import adaptive, custom
 from omdjax.environments.planted import spiked
 from omdjax.environments.recorded import samples, sequence
@@ -16,6 +18,8 @@ __all__ = [
     "Environment",
     "adaptive",
     "bernoulli",
+    "contextual",
+    "convex",
     "custom",
     "gaussian",
     "linear",

@@ -62,6 +62,7 @@ class Environment:
     """
 
     stationary = False
+    is_recorded = False  # Its means are its losses, so regret on them is no pseudo-regret.
 
     @property
     def horizon(self) -> int | None:
@@ -77,6 +78,14 @@ class Environment:
 
     def means(self, round: jax.Array, memory: Any) -> Losses | None:
         """The expectation of `losses`, or None if it is not known."""
+        return None
+
+    def context(self, round: jax.Array) -> Any:
+        """What the learner is told before it acts, or None."""
+        return None
+
+    def available(self, round: jax.Array) -> jax.Array | None:
+        """Which experts or arms are awake, or None if all always are."""
         return None
 
     def remember(self, memory: Any, action: jax.Array) -> Any:

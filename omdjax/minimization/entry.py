@@ -126,7 +126,8 @@ def _for_each_leaf(name: str, prefix: Any, start: Any) -> list[Any]:
     def repeated(part: Any, subtree: Any) -> list[Any]:
         return [part] * len(jax.tree.leaves(subtree))
 
-    parts, structure = jax.tree.flatten(prefix, is_part)
+    parts = jax.tree.leaves(prefix, is_part)
+    structure: Any = jax.tree.structure(prefix, is_part)
     try:
         return [p for ps in map(repeated, parts, structure.flatten_up_to(start)) for p in ps]
     except ValueError:

@@ -158,7 +158,8 @@ def _support(setting: Setting, start: Any) -> Support:
     if potential.bounds is None and (potential.is_support_known or potential.is_coupled):
         lower, upper = potential.support
         return Support(max(lower, 0.0) if setting.traits.is_positive else lower, upper, True)
-    return Support(*_edges(setting, start), stated=True)
+    lower, upper = _edges(setting, start)
+    return Support(lower, upper, stated=True)
 
 
 @jax.jit
@@ -169,6 +170,6 @@ def _edges(setting: Setting, start: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def _lies_above(domain: Domain, edge: Any) -> bool:
-    lower = domain.of_vectors.bounds()[0]
+    lower: Any = domain.of_vectors.bounds()[0]
     lower = -np.inf if lower is None else lower
     return holds(edge, lambda edge: holds(lower, lambda lower: np.min(lower) >= np.max(edge)))

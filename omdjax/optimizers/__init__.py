@@ -2,6 +2,7 @@
 
 from omdjax.optimizers.adam import mirror_adam
 from omdjax.optimizers.descent import ftrl, mirror_descent
+from omdjax.optimizers.ensemble import ensemble
 from omdjax.optimizers.named import (
     hedge,
     hypentropy_update,
@@ -19,6 +20,7 @@ __all__ = [
     "MirrorState",
     "Optimizer",
     "check",
+    "ensemble",
     "ftrl",
     "hedge",
     "hypentropy_update",

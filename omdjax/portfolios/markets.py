@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from omdjax.compiler.precision import matmul
 from omdjax.compiler.staging import call
 from omdjax.domains import simplex
-from omdjax.inputs import is_concrete
+from omdjax.inputs import checked, is_concrete
 from omdjax.minimization import minimize
 from omdjax.optimizers import Optimizer, check
 from omdjax.optimizers.player import Player, can_play
@@ -19,10 +19,11 @@ from omdjax.portfolios.relatives import as_relatives
 from omdjax.records import pytree
 from omdjax.regularizers import euclidean
 from omdjax.rounds import Game, play
+from omdjax.solvers.floats import divide_or_zero
 
 
 class Backtest(NamedTuple):
-    """The record of a strategy on a market, from a wealth of one and without costs.
+    """The record of a strategy on a market, from a wealth of one.
 
     Attributes:
         wealth: The final wealth.
@@ -35,7 +36,9 @@ class Backtest(NamedTuple):
     portfolios: jax.Array
 
 
-def backtest(optimizer: optax.GradientTransformation, relatives: ArrayLike) -> Backtest:
+def backtest(
+    optimizer: optax.GradientTransformation, relatives: ArrayLike, *, cost: ArrayLike = 0.0
+) -> Backtest:
     """Trades a market with an optimizer, from the uniform portfolio.
 
     It works under `jit`, `vmap` and `grad`.
@@ -43,6 +46,9 @@ def backtest(optimizer: optax.GradientTransformation, relatives: ArrayLike) -> B
     Args:
         optimizer: Any optax transformation that keeps its parameters on the simplex.
         relatives: The non-negative price relatives, `[days, assets]`.
+        cost: The part of each amount bought or sold that is paid, as 0.001 for ten basis points.
+            Going from the drifted portfolio a to b keeps `1 - cost * sum(abs(b - a))` of the
+            wealth. The first portfolio is free, and the optimizer is not told of costs.
 
     Returns:
         A `Backtest`.
@@ -53,12 +59,14 @@ def backtest(optimizer: optax.GradientTransformation, relatives: ArrayLike) -> B
         >>> round(float(omd.portfolios.backtest(optimizer, [[1.0, 2.0], [1.0, 0.5]]).wealth), 3)
         1.125
     """
+    if (cost := checked("cost", cost, lambda v: (v >= 0) & (v < 0.5), "in [0, 0.5)")).ndim:
+        raise ValueError(f"cost must be one number, but has the shape {cost.shape}.")
     trading = _Trading(
         Player.of(optimizer) if can_play(optimizer) else optimizer, as_relatives(relatives)
     )
     days = np.arange(1, len(trading.relatives) + 1)
     state, portfolios = play(trading, call(_Trading.begin, trading), days)
-    result = _earnings(portfolios, trading.relatives)
+    result = _earnings(portfolios, trading.relatives, cost)
     if is_concrete(result) and jnp.isnan(result.wealth):
         if isinstance(optimizer, Optimizer):
             check(state.optimizer)
@@ -98,9 +106,13 @@ class _Trading(Game):
 
 
 @jax.jit
-def _earnings(portfolios: jax.Array, relatives: jax.Array) -> Backtest:
+def _earnings(portfolios: jax.Array, relatives: jax.Array, cost: jax.Array) -> Backtest:
     is_portfolio = (portfolios.min(axis=1) > -1e-3) & (jnp.abs(portfolios.sum(axis=1) - 1) < 1e-3)
-    log_wealth = jnp.cumsum(jnp.where(is_portfolio, _log_returns(portfolios, relatives), jnp.nan))
+    grown = (portfolios * relatives)[:-1]
+    drifted = divide_or_zero(grown, grown.sum(axis=1, keepdims=True))
+    traded = jnp.pad(jnp.abs(portfolios[1:] - drifted).sum(axis=1), (1, 0))
+    returns = _log_returns(portfolios, relatives) + jnp.log1p(-cost.astype(traded.dtype) * traded)
+    log_wealth = jnp.cumsum(jnp.where(is_portfolio, returns, jnp.nan))
     return Backtest(jnp.exp(log_wealth[-1]), log_wealth, portfolios)
 
 

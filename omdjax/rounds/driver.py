@@ -42,7 +42,7 @@ def play_lanes(
     *,
     mesh: Mesh | None = None,
     progress: bool | None = False,
-    watch: Callable[[list[Any]], None] = lambda states: None,
+    watch: Callable[[list[Position]], None] = lambda positions: None,
     describe: Callable[[Any], str] | None = None,
 ) -> list[tuple[Any, Any]]:
     """Plays from several states side by side, and returns each one's last state and records.
@@ -53,7 +53,7 @@ def play_lanes(
         stops: The increasing rounds after which to record.
         mesh: The devices; None for the default one.
         progress: Whether to show a bar; None for where a person would see it.
-        watch: Is shown the states now and then, and may raise.
+        watch: Is shown the positions now and then, and may raise.
         describe: Puts the records so far into words, for the bar.
     """
     if stops[-1] > MOST_ROUNDS:
@@ -76,7 +76,7 @@ def _play_in_calls(
     positions: list[Position],
     mesh: Mesh | None,
     progress: bool | None,
-    watch: Callable[[list[Any]], None],
+    watch: Callable[[list[Position]], None],
     describe: Callable[[Any], str] | None,
 ) -> list[Position]:
     """Returns to Python a few times a second, however long a round takes."""
@@ -105,7 +105,7 @@ def _play_in_calls(
             growth = min(_SECONDS_PER_CALL / (time.perf_counter() - started), _MOST_GROWTH)
             if not positions[0].played.is_fully_addressable:  # All hosts must make the same calls.
                 growth = float(multihost_utils.broadcast_one_to_all(np.float32(growth)))
-            watch([position.state for position in positions])
+            watch(positions)
             if describe and not bar.disable:
                 bar.set_postfix_str(describe(jax.device_get(positions[0].records)), refresh=False)
             bar.update(limit - played)

@@ -5,6 +5,7 @@ from typing import Any
 from omdjax.solvers.failure import explain
 
 NOT_FINITE, OUT_OF_RANGE, NO_SUCH_ARM, NOT_LINEAR, ANOTHER_MATCH = -1, -2, -3, -4, -5
+BAD_ADVICE, NO_BEST_POINT = -6, -7
 
 _CAUSES = {
     NOT_FINITE: "a loss or an action was NaN or infinite. Check the environment's losses.",
@@ -14,6 +15,9 @@ _CAUSES = {
     NOT_LINEAR: "the learner's `cost` is not linear in the losses, so their means and sums do not "
     "give its regret. Let the environment return the costs as its losses.",
     ANOTHER_MATCH: "`resume` comes from another learner or environment. Pass the same ones.",
+    BAD_ADVICE: "an expert's advice was not probabilities: each row must sum to 1.",
+    NO_BEST_POINT: "no best point was found to compare with. Pass a `comparator=`, or a bounded "
+    "`domain=`.",
 }
 
 

@@ -12,9 +12,10 @@ from omdjax.domains import Domain
 from omdjax.environments.base import Losses, dense
 from omdjax.inputs import as_wide, is_concrete
 from omdjax.optimizers.player import Player, can_play
-from omdjax.records import pytree
+from omdjax.records import pytree, static
 from omdjax.regularizers import euclidean
 from omdjax.simulation.learner import Learner
+from omdjax.simulation.sleeping import renormalised
 
 
 @pytree
@@ -24,6 +25,7 @@ class FullInformation(Learner):
     optimizer: Any
     start: jax.Array | None
     domain: Domain  # of the fixed points that it is compared with
+    has_any_rank: bool = static(default=False)  # Convex losses may take several points at once.
 
     differentiable = True
 
@@ -39,6 +41,10 @@ class FullInformation(Learner):
         return self.optimizer.ignores_offset
 
     @property
+    def plays_among_available(self) -> bool:  # type: ignore[override]
+        return self.home.holds_probabilities and self.domain.holds_probabilities
+
+    @property
     def home(self) -> Domain:
         """Where the points that it plays lie."""
         return self.optimizer.domain
@@ -51,20 +57,13 @@ class FullInformation(Learner):
         return self.optimizer.init(self.start.astype(dtype))
 
     def _check_shape(self, shape: tuple[int, ...], dtype: DTypeLike, ndim: int) -> None:
-        if len(shape) != ndim:
+        if len(shape) < ndim or (len(shape) > ndim and not self.has_any_rank):
             raise ValueError(
                 f"The learner cannot play this environment: its points are "
                 f"{'vectors' if ndim == 1 else 'matrices'}, and the losses have shape {shape}."
             )
         if self.start is not None and self.start.shape != shape:
             raise ValueError(f"`start` has shape {self.start.shape}, the losses have {shape}.")
-        try:
-            jax.eval_shape(self.least_cost, jax.ShapeDtypeStruct(shape, dtype))
-        except ValueError as error:
-            raise ValueError(
-                f"Regret needs a best fixed point: pass a bounded `domain=` that fits the losses. "
-                f"{error}"
-            ) from error
 
     def check_losses(self, extremes: np.ndarray) -> None:
         """Any finite losses will do."""
@@ -75,8 +74,18 @@ class FullInformation(Learner):
     def act(self, state: Any, key: jax.Array) -> tuple[jax.Array, Any]:
         return state.point, state
 
-    def update(self, state: Any, action: jax.Array, loss: jax.Array) -> Any:
-        return self.optimizer.step(loss, state)[1]
+    def report(self, state: Any, action: jax.Array, loss: jax.Array) -> jax.Array:
+        return loss
+
+    def learn(self, state: Any, report: jax.Array) -> Any:
+        return self.optimizer.step(report, state)[1]
+
+    def act_among(self, state: Any, key: jax.Array, available: Any) -> tuple[jax.Array, Any]:
+        player = self.optimizer if can_play(self.optimizer) else None
+        return jnp.where(available, renormalised(state.point, available, player, state), 0), state
+
+    def report_among(self, state: Any, action: jax.Array, loss: Any, available: Any) -> Any:
+        return jnp.where(available, loss, self.cost(loss, action))
 
     def sees(self, losses: Losses, action: jax.Array) -> jax.Array:
         return dense(losses)
@@ -112,8 +121,8 @@ class Projected(FullInformation):
         start = self._inside(self.start.astype(dtype))
         return ProjectedState(start, self.optimizer.init(start))
 
-    def update(self, state: ProjectedState, action: jax.Array, loss: jax.Array) -> ProjectedState:
-        updates, inner = self.optimizer.update(loss, state.inner, state.point)
+    def learn(self, state: ProjectedState, report: jax.Array) -> ProjectedState:
+        updates, inner = self.optimizer.update(report, state.inner, state.point)
         return ProjectedState(self._inside(optax.apply_updates(state.point, updates)), inner)
 
     def _inside(self, point: jax.Array) -> jax.Array:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -15,9 +15,9 @@ from jax.sharding import Mesh, PartitionSpec
 from omdjax.compiler.lapack import must_run_alone
 from omdjax.compiler.meshes import apart_from_mesh
 from omdjax.compiler.runs_last import VECTOR
-from omdjax.inputs import is_concrete
+from omdjax.inputs import is_concrete, known
 from omdjax.rounds import play_lanes
-from omdjax.rounds.loop import StagedGame
+from omdjax.rounds.loop import Position, StagedGame
 from omdjax.simulation.faults import describe, is_mistake
 from omdjax.simulation.match import Match, Record, State
 
@@ -31,8 +31,12 @@ def play_runs(
     stops: np.ndarray,
     devices: Sequence[Any] | None,
     progress: bool | None,
+    keep: Callable[[Callable[[], tuple[State, Record]]], None],
 ) -> tuple[State, Record]:
-    """The last state, and the records as `[runs, records, ...]` with each run's last failure."""
+    """The last state, and the records as `[runs, records, ...]` with each run's last failure.
+
+    Now and then `keep` gets a function that returns the same for the rounds so far.
+    """
     runs = len(state.runs.seed)
     mesh = _mesh(runs, devices)
     lanes = _threads(state) if mesh is None else mesh.size
@@ -44,7 +48,18 @@ def play_runs(
     if mesh is not None and is_concrete(state):  # It may be committed to other devices.
         state = jax.device_get(state)
     states = _split(state, mesh=mesh, lanes=lanes)
-    outcomes = play_lanes(game, states, stops, mesh=mesh, progress=progress, watch=_watch)
+
+    def so_far(positions: list[Position]) -> tuple[State, Record]:
+        state, records = jax.device_get(_join([at[:2] for at in positions], mesh=mesh, runs=runs))
+        taken = int(np.asarray(known(positions[0].taken)).max())
+        regret, loss, tracked = jax.tree.map(lambda values: values[:, :taken], records[:3])
+        return state, Record(regret, loss, tracked, state.runs.failure)
+
+    def watch(positions: list[Position]) -> None:
+        _give_up_on_mistakes([position.state for position in positions])
+        keep(functools.partial(so_far, positions))
+
+    outcomes = play_lanes(game, states, stops, mesh=mesh, progress=progress, watch=watch)
     return _join(outcomes, mesh=mesh, runs=runs)
 
 
@@ -155,8 +170,7 @@ def _on(mesh: Any, function: Any, inputs: PartitionSpec, outputs: PartitionSpec)
     return jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
 
 
-def _watch(states: list[State]) -> None:
-    """Gives up early on a simulation that the caller must mend."""
+def _give_up_on_mistakes(states: list[State]) -> None:
     mildest = max(int(_mildest(state.runs.failure)) for state in states)
     if is_mistake(mildest):
         raise ValueError(f"Every run failed: {describe(mildest)}")

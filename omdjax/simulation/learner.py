@@ -22,7 +22,8 @@ class Learner:
 
     Drive one from your own loop with `init`, `act` and `update`, which are pure functions. To
     write one that pulls arms, subclass this and define those three. Define `sees` for other
-    feedback, and `cost` and `least_cost` for other actions.
+    feedback, and `cost` and `least_cost` for other actions. To take a delay, define `report` and
+    `learn` in the place of `update`.
 
     Attributes:
         loss_range: The bounds that it assumes on each observed loss.
@@ -41,6 +42,7 @@ class Learner:
     loss_range = (-math.inf, math.inf)
     loss_ndim = 1
     differentiable = False
+    plays_among_available = False
 
     @property
     def shift_invariant(self) -> bool:
@@ -62,7 +64,26 @@ class Learner:
 
     def update(self, state: Any, action: jax.Array, loss: jax.Array) -> Any:
         """The state after `action` has cost `loss`."""
+        return self.learn(state, self.report(state, action, loss))
+
+    def report(self, state: Any, action: jax.Array, loss: jax.Array) -> Any:
+        """The first half of `update`: what the round tells, given the state that drew `action`."""
         raise NotImplementedError(f"{type(self).__name__} must define `update`.")
+
+    def learn(self, state: Any, report: Any) -> Any:
+        """The second half: the state after a report, or after a sum of some that were delayed."""
+        raise NotImplementedError(f"{type(self).__name__} must define `learn` beside `report`.")
+
+    def given(self, context: Any) -> "Learner":
+        """The learner for a round with this context. By default it is ignored."""
+        return self
+
+    def act_among(self, state: Any, key: jax.Array, available: Any) -> tuple[jax.Array, Any]:
+        # `act`, if `plays_among_available`.
+        raise NotImplementedError
+
+    def report_among(self, state: Any, action: jax.Array, loss: Any, available: Any) -> Any:
+        raise NotImplementedError
 
     def begin(self, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
         """The first state against losses of this shape. Raises if it cannot play them."""
@@ -116,6 +137,10 @@ class Learner:
     def cost(self, losses: Losses, action: jax.Array) -> jax.Array:
         """What the action loses. It must be linear in the losses; an arm may add a fee."""
         return pick(dense(losses), action)
+
+    def rivals(self, losses: Losses, action: jax.Array) -> jax.Array:
+        # What each expert loses, if regret is to experts that are not the losses' own entries.
+        raise NotImplementedError
 
     def least_cost(self, losses: jax.Array) -> jax.Array:
         """What the best fixed action loses."""

@@ -15,7 +15,11 @@ from omdjax.simulation.match import Match, State
 from omdjax.simulation.witness import Witness, differ, question
 from omdjax.solvers.failure import flag
 
-_ANSWERS = ("witness/learner", "witness/environment")
+_ANSWERS = {
+    "witness/learner": "learner",
+    "witness/environment": "environment",
+    "witness/terms": "comparator, delay, context or availability",
+}
 
 
 @jax.jit
@@ -42,7 +46,12 @@ def resumed(match: Match, fresh: State, saved: Any) -> tuple[State, Any]:
     """
     found = named_arrays(saved)
     own = {name: array for name, array in found.items() if not name.startswith("witness/")}
-    has_witness = _ANSWERS[0] in found
+    has_witness = "witness/learner" in found
+    for name, like in named_arrays(fresh).items():
+        if name.startswith("runs/spent/"):  # The first release kept no loss.
+            own.setdefault(name, jnp.full_like(like, jnp.nan))
+        elif name.split("/")[:2] == ["runs", "action"]:
+            own[name] = like
     state = _restore(fresh, own if has_witness else _migrated(own, fresh))
     if is_concrete((fresh, state)) and not np.array_equal(fresh.runs.seed, state.runs.seed):
         raise ValueError("`resume` was played with another `key`. Pass the same key as before.")
@@ -55,11 +64,13 @@ def resumed(match: Match, fresh: State, saved: Any) -> tuple[State, Any]:
     if (witness := witness_of(match, first, state)) is None:
         return state, first
     failure = state.runs.failure
-    for name, answers in zip(_ANSWERS, witness[1:], strict=True):
-        is_other = differ(_here(found[name]), answers)
+    for (name, what), answers in zip(_ANSWERS.items(), witness[1:], strict=True):
+        is_other: Any = name in found or answers is not None
+        if name in found and answers is not None:
+            is_other = differ(_here(found[name]), answers)
         if holds(is_other, np.any):
             raise ValueError(
-                f"`resume` comes from another {name.removeprefix('witness/')}: this one behaves"
+                f"`resume` comes from another {what}: this one behaves"
                 " differently. Pass the same one as before, or start afresh."
             )
         failure = flag(is_other, ANOTHER_MATCH, failure)
@@ -90,8 +101,8 @@ def _restore(template: Any, found: dict[str, Any]) -> Any:
         ]
         if layouts[0] != layouts[1]:
             raise ValueError(
-                f"`resume` comes from another learner, environment, precision or number of runs: "
-                f"its {name} is {layouts[1]}, not {layouts[0]}. Pass the same ones as before."
+                f"`resume` comes from another learner, environment, option, precision or number of "
+                f"runs: its {name} is {layouts[1]}, not {layouts[0]}. Pass the same ones as before."
             )
     return jax.tree.unflatten(jax.tree.structure(template), [_here(found[n]) for n in wanted])
 

@@ -1,6 +1,6 @@
 """From a learner's actions to its regret."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,14 @@ from omdjax.simulation.learner import Learner, redefines
 from omdjax.solvers.compensated import Sum
 from omdjax.solvers.failure import flag
 from omdjax.solvers.perturbation import diagonal
+
+
+class Charge(NamedTuple):
+    """For one action in one round."""
+
+    cost: jax.Array  # on the same footing as the terms
+    terms: Losses
+    loss: jax.Array  # with all that the terms leave out
 
 
 @pytree
@@ -33,6 +41,27 @@ class Scoring:
 
     def cost(self, terms: Losses, action: jax.Array) -> jax.Array:
         return self.learner.cost(terms, action)
+
+    def charge(self, losses: Losses, action: jax.Array) -> tuple[jax.Array, Losses]:
+        """The action's cost, and the round's terms."""
+        terms = self.terms(losses)
+        return self.cost(terms, action), terms
+
+    def least_loss(self, losses: Losses) -> jax.Array:
+        return self.learner.least_cost(dense(losses))
+
+    def point_like(self, zeros: jax.Array, action: jax.Array) -> jax.Array:
+        """An array in the shape of a point to compare with."""
+        return action
+
+    def cost_of_point(self, charge: Charge, point: jax.Array, action: jax.Array) -> jax.Array:
+        point = point.astype(action.dtype)
+        cost = self.learner.cost(charge.terms, point)
+        if not self.ignores_offset:
+            return cost
+        unit = _unit(dense(charge.terms))
+        mass = self.learner.cost(unit, point) / self.learner.cost(unit, action)
+        return cost + _surplus(mass, charge)
 
     def fault(self, terms: Losses, action: jax.Array, cost: jax.Array) -> jax.Array:
         return flag(~jnp.isfinite(cost), NOT_FINITE)
@@ -66,10 +95,21 @@ class ArmScoring(Scoring):
         return True
 
     def terms(self, losses: Losses) -> jax.Array:
-        costs = dense(losses)
-        if redefines(self.learner, "cost"):
-            costs = jax.vmap(lambda arm: self.learner.cost(losses, arm))(jnp.arange(len(costs)))
-        return _centred(costs)
+        return _centred(self._costs(losses))
+
+    def least_loss(self, losses: Losses) -> jax.Array:
+        return jnp.min(self._costs(losses))
+
+    def _costs(self, losses: Losses) -> jax.Array:
+        if not redefines(self.learner, "cost"):
+            return dense(losses)
+        return jax.vmap(lambda arm: self.learner.cost(losses, arm))(jnp.arange(len(dense(losses))))
+
+    def point_like(self, zeros: jax.Array, action: jax.Array) -> jax.Array:
+        return zeros
+
+    def cost_of_point(self, charge: Charge, point: jax.Array, action: jax.Array) -> jax.Array:
+        return _cost_of_weights(charge, point)
 
     def cost(self, terms: Losses, action: jax.Array) -> jax.Array:
         return pick(dense(terms), action)
@@ -85,7 +125,41 @@ class ArmScoring(Scoring):
         return flag(~is_affine, NOT_LINEAR)
 
 
+@pytree
+class RivalScoring(Scoring):
+    """Compares with the learner's `rivals`. The terms are what each loses beyond its own loss."""
+
+    @property
+    def ignores_offset(self) -> bool:
+        return False
+
+    def charge(self, losses: Losses, action: jax.Array) -> tuple[jax.Array, Losses]:
+        own = self.learner.cost(losses, action)
+        return 0 * own, self.learner.rivals(losses, action) - own
+
+    def suitability(self, zeros: jax.Array, action: Any, is_stationary: bool) -> jax.Array:
+        return jnp.int32(0)
+
+    def point_like(self, zeros: jax.Array, action: jax.Array) -> jax.Array:
+        return self.learner.rivals(zeros, action)
+
+    def cost_of_point(self, charge: Charge, point: jax.Array, action: jax.Array) -> jax.Array:
+        return _cost_of_weights(charge, point)
+
+
+def _cost_of_weights(charge: Charge, weights: jax.Array) -> jax.Array:
+    weights = weights.astype(charge.cost.dtype)
+    return jnp.sum(dense(charge.terms) * weights) + _surplus(weights.sum(), charge)
+
+
+def _surplus(mass: jax.Array, charge: Charge) -> jax.Array:
+    """What the terms leave out costs a point more if it has more `mass` than the learner's."""
+    return jnp.where(jnp.abs(mass - 1) < 1e-5, 0.0, (mass - 1) * (charge.loss - charge.cost))
+
+
 def scoring_of(learner: Learner) -> Scoring:
+    if redefines(learner, "rivals"):
+        return RivalScoring(learner)
     return Scoring(learner) if redefines(learner, "least_cost") else ArmScoring(learner)
 
 

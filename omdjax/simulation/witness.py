@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from omdjax.environments.base import dense
 from omdjax.optimizers import MirrorState
 from omdjax.optimizers.state import ExtendedState
+from omdjax.simulation.learner import redefines
 from omdjax.simulation.match import Match, State
 
 _ROUNDS_ASKED = 32
@@ -25,12 +25,13 @@ class Witness(NamedTuple):
     first: Any  # the first run's learner before its first round
     learner: jax.Array
     environment: jax.Array
+    terms: jax.Array | None  # contexts, availability, comparator and delay, if there are any
 
 
 def question(match: Match, first: Any, state: State) -> Witness:
     """Asks the learner for a step from `first` and from now, and asks about some past rounds."""
     run = jax.tree.map(lambda leaf: leaf[0], state.runs)
-    key, learner = jax.random.key(0, impl="threefry2x32"), match.learner
+    key, learner = jax.random.key(0, impl="threefry2x32"), match.learner_in(jnp.int32(0))
     losses = jax.tree.map(_pattern, match.scored.losses(key, jnp.int32(0), run.memory))
 
     def ask_learner(is_first: jax.Array) -> jax.Array:
@@ -44,11 +45,21 @@ def question(match: Match, first: Any, state: State) -> Witness:
         drawn = match.scored.losses(jax.random.fold_in(key, round), round, run.memory)
         return jnp.stack([_mark(drawn), _mark(match.scored.means(round, run.memory))])
 
+    def ask_terms(round: jax.Array) -> jax.Array | None:
+        environment, comparator, delay = match.environment, match.comparator, match.delay
+        context = environment.context(round)
+        told = learner.given(context).rivals(losses, jnp.int32(0)) if is_advised else context
+        compared = comparator.measure and (int(comparator.measure), comparator.point_in(round))
+        parts = told, environment.available(round), compared, delay and delay.length_in(round)
+        return jnp.stack(list(map(_mark, parts))) if jax.tree.leaves(parts) else None
+
+    is_advised = redefines(match.learner, "rivals")
     steps = jax.lax.map(ask_learner, jnp.array([True, False])).reshape(-1, 2)
-    best = _mark(learner.least_cost(dense(losses)))
+    best = _mark(match.best_of(learner, losses))
     stride, index = (state.round - 1) // _ROUNDS_ASKED, jnp.arange(_ROUNDS_ASKED, dtype=jnp.int32)
     rounds = jnp.maximum(state.round - 1 - index * jnp.maximum(stride, 1), 0)
-    return Witness(first, jnp.vstack([steps, best]), jax.lax.map(ask_environment, rounds))
+    answers = jax.lax.map(lambda round: (ask_environment(round), ask_terms(round)), rounds)
+    return Witness(first, jnp.vstack([steps, best]), *answers)
 
 
 def differ(earlier: jax.Array, now: jax.Array) -> jax.Array:

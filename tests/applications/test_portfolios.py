@@ -135,6 +135,12 @@ def test_in_a_horse_race_the_best_portfolio_is_the_frequency_of_wins():
     assert best.log_wealth[-1] == pytest.approx(np.log(wins @ wins.mean(axis=0)).sum(), abs=1e-4)
 
 
+def test_costs_are_paid_on_what_is_traded():
+    # Halves drift to 1/3 and 2/3, and a third of the wealth is traded to restore them.
+    record = backtest(exponentiated_gradient(0.0), [[1.0, 2.0], [1.0, 0.5]], cost=0.03)
+    np.testing.assert_allclose(np.exp(record.log_wealth), [1.5, 1.5 * 0.99 * 0.75], rtol=1e-6)
+
+
 def test_a_backtest_that_fails_raises():
     with pytest.raises(ValueError, match="no solution"):
         backtest(mirror_descent(10.0, log_barrier()), np.ones((3, 2)))

@@ -37,6 +37,19 @@ def test_a_sweep_has_a_curve_for_each_setting(ax):
     assert curves == {"q [0]": [2, 4], "q [1]": [4, 8]}
 
 
+def test_a_figure_for_a_paper(ax):
+    swept = result(np.stack([REGRET[:2] * k for k in range(1, 6)]))._replace(measure=np.full(5, 3))
+    plot.regret(
+        {"rate": swept}, band="stderr", log=True, sweep=np.float32([0.1, 1, 2, 3, 4]), ax=ax
+    )
+    assert [line.get_label() for line in ax.lines][:2] == ["rate = 0.1", "rate = 1"]
+    assert len({(line.get_linestyle(), line.get_marker()) for line in ax.lines}) == 5
+    assert set(ax.collections[0].get_paths()[0].vertices[:, 1]) == {1, 3, 2, 6}
+    assert (ax.get_xscale(), ax.get_yscale(), ax.get_ylabel()) == ("log", "log", "dynamic regret")
+    with pytest.raises(ValueError, match="`sweep` has the shape"):
+        plot.regret(swept, sweep=[1, 2], ax=ax)
+
+
 def test_duality_gap_skips_zero(ax):
     plot.duality_gap(SimpleNamespace(rounds=[1, 2, 3], gaps=[0.5, 0.1, 0.0]), ax=ax)
     np.testing.assert_array_equal(ax.lines[0].get_ydata(), [0.5, 0.1, np.nan])
