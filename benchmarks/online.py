@@ -35,7 +35,7 @@ def row(work, rounds, ours, scan, package=None, **options):
     return compare(work, ours, Job(scan, "`scan`", rounds), package, agree=agree)
 
 
-def convex_rows(rounds=200_000, size=64):
+def convex_rows(rounds=500_000, size=64):
     table = np.float32(RNG.normal(0.02, size**-0.5, (rounds, size)))
     rows, rates = jax.device_put((table, np.float32(2.0 ** -np.arange(10))))
     losses = environments.convex(by_hand.logistic, rows, shape=size)
@@ -75,7 +75,7 @@ def expert_rows(rounds=50_000, experts=500):
     yield row(work, rounds, (hedge, sleepers), partial(scan, 0.05, losses, awake))
 
 
-def bandit_rows(rounds=3000, arms=10, runs=256):
+def bandit_rows(rounds=10_000, arms=10, runs=256):
     means = np.linspace(0.3, 0.7, arms, dtype=np.float32)
     steady, noisy = (
         np.tile(means, (rounds, 1)),

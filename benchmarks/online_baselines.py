@@ -120,14 +120,14 @@ def exp4(rate, advice, losses, runs):
 def semi(rate, size, losses, runs):
     def capped(weights):
         def improve(x):
-            is_free = x < 1
-            return jnp.where(is_free, x * (size - jnp.sum(~is_free)) / jnp.sum(x * is_free), 1.0)
+            spare = jnp.maximum(size - jnp.sum(x >= 1), 1e-6)
+            return jnp.where(x < 1, x * spare / jnp.sum(x * (x < 1)), 1.0)
 
         return lax.while_loop(lambda x: x.max() > 1, improve, size * weights / weights.sum())
 
     def play_round(x, key, t, loss):
         chosen = jnp.diff(jnp.floor(jnp.cumsum(x) + jax.random.uniform(key)), prepend=0.0)
-        return capped(x * jnp.exp(-rate * chosen * loss / x)), chosen @ loss
+        return capped(x * jnp.exp(-rate * chosen * loss / x) + 1e-30), chosen @ loss
 
     return _over_runs(play_round, size / losses.shape[1] + 0 * losses[0], losses, runs)
 

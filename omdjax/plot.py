@@ -50,7 +50,7 @@ def regret(
             standard error of the mean to each side; None for no band.
         log: Which axes are logarithmic: "x", "y", or True for both.
         sweep: The values of a sweep's settings, which then label its curves.
-        bound: A thin grey curve, or several by their labels: a function of the rounds, or its values.
+        bound: A grey curve, or several by their labels: a function of the rounds, or its values.
         ax: The axes to draw on; by default those of a new figure.
 
     Returns:

@@ -26,7 +26,7 @@ _RULES = {"custom_jvp_call": "jvp_jaxpr_fun", "custom_vjp_call": "bwd"}
 # The rules in these folders read nothing but their arguments, so they need no tracing.
 _PURE_RULES = (
     str(Path(__file__).parents[1]),
-    *(str(Path(jax.__file__).parent / "_src" / name) for name in ("scipy", "numpy", "nn")),
+    *(str(Path(jax.__file__).parent / "_src" / name) for name in ("scipy", "numpy", "nn", "lax")),
 )
 _described_calls: weakref.WeakKeyDictionary[Any, Hashable] = weakref.WeakKeyDictionary()
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -73,6 +74,11 @@ def stage(method: Callable[..., Any], owner: Any, *arguments: Any) -> Program:
         jaxpr = without_constants(closed)
         _codes[closed] = Code(contents(jaxpr), jax.tree.structure(results), jaxpr)
     return Program([*closed.consts, *arrays.values()], _codes[closed])
+
+
+def stage_function(function: Callable[..., Any], *arguments: Any) -> Program:
+    """A user's function as a program. What holds that is then known without being traced."""
+    return stage(operator.call, function, *arguments)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,6 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from omdjax.compiler.precision import full_precision_off_cpu
+from omdjax.compiler.small_products import with_small_products_as_sums
+from omdjax.compiler.staging import stage_function
 from omdjax.environments.base import Environment
 from omdjax.environments.recorded import as_rows
 from omdjax.inputs import as_count
@@ -23,16 +26,23 @@ class Convex(Environment):
     def horizon(self) -> int:
         return len(jax.tree.leaves(self.data)[0])
 
+    def staged(self) -> "Convex":
+        """With the loss traced once, as it is now."""
+        row = jax.tree.map(lambda rows: jax.ShapeDtypeStruct(rows.shape[1:], rows.dtype), self.data)
+        point = jax.ShapeDtypeStruct(self.shape, jnp.result_type(float))
+        with full_precision_off_cpu():
+            loss = stage_function(self.loss, point, row)
+        value = loss.results
+        if getattr(value, "shape", None) != () or not jnp.issubdtype(value.dtype, jnp.floating):
+            raise TypeError(f"`loss` must return one real number, but returns {value}.")
+        return Convex(loss, self.data, self.shape)
+
     def value(self, round: jax.Array, x: jax.Array) -> jax.Array:
-        value = jnp.asarray(self.loss(x, jax.tree.map(lambda rows: rows[round], self.data)))
-        if value.shape or not jnp.issubdtype(value.dtype, jnp.floating):
-            raise TypeError(
-                f"`loss` must return one real number, but returns {value.dtype}{list(value.shape)}."
-            )
+        value = self.loss(x, jax.tree.map(lambda rows: rows[round], self.data))
         return jnp.where(round < self.horizon, value.astype(x.dtype), jnp.nan)
 
     def value_and_grad(self, round: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return jax.value_and_grad(self.value, 1)(round, x)
+        return jax.value_and_grad(with_small_products_as_sums, 2)(self.value, round, x)
 
     def losses(self, key: jax.Array, round: jax.Array, memory: Any) -> jax.Array:
         """The gradient at a fixed point, which tells a round from others."""

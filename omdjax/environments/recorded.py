@@ -47,7 +47,7 @@ class Sleeping(Sequence):
     awake: Any = None
 
     def available(self, round: jax.Array) -> jax.Array:
-        return jnp.asarray(self.awake)[round]
+        return self.awake[round]
 
 
 def sequence(losses: ArrayLike, available: ArrayLike | None = None) -> Environment:
@@ -71,6 +71,8 @@ def sequence(losses: ArrayLike, available: ArrayLike | None = None) -> Environme
     if available is not None:
         awake = as_mask("`available`", available)
         losses = _filled(losses, awake)
+        with jax.ensure_compile_time_eval():
+            awake = jnp.asarray(awake)
         return Sleeping(as_data("losses", losses, 2), centred_copy("losses", losses), awake)
     rows = as_data("losses", losses := as_array(losses, "`losses`"), 2, 3)
     return Sequence(rows, centred_copy("losses", losses, is_matrix=rows.ndim == 3))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from omdjax.compiler.precision import full_precision, full_precision_off_cpu
-from omdjax.compiler.staging import stage
+from omdjax.compiler.staging import stage_function
 from omdjax.domains import Domain
 from omdjax.inputs import as_count, as_inexact, is_concrete, nonnegative, working_dtype
 from omdjax.methods import Descent
@@ -155,7 +155,7 @@ def _staged(objective: Any, start: Any) -> Any:
     if not callable(objective):
         raise TypeError(f"objective must be a function of the point, not {objective!r}.")
     with full_precision_off_cpu():
-        program = stage(_evaluate, objective, start)
+        program = stage_function(objective, start)
     result = program.results
     if getattr(result, "shape", None) != () or not jnp.issubdtype(result.dtype, jnp.floating):
         raise TypeError(
@@ -163,10 +163,6 @@ def _staged(objective: Any, start: Any) -> Any:
             " the real part of a complex one."
         )
     return program
-
-
-def _evaluate(objective: Any, point: Any) -> Any:
-    return objective(point)
 
 
 def _failure(problem: Problem, verdict: Verdict, result: Minimum) -> NotConverged:

@@ -139,4 +139,4 @@ def convex_match(match: Match, environment: Convex) -> ConvexMatch:
             " is a bandit. Pass an optimizer, such as `mirror_descent(...)`."
         )
     learner = dataclasses.replace(match.learner, has_any_rank=True)
-    return ConvexMatch(learner, environment, match.comparator, match.delay, match.track)
+    return ConvexMatch(learner, environment.staged(), match.comparator, match.delay, match.track)
