@@ -115,8 +115,9 @@ def floats(*shape):
     return jax.ShapeDtypeStruct(shape, jnp.float32)
 
 
-def playing(learner, environment, runs=256):
-    return lambda key: omd.simulate(learner, environment, rounds=5000, runs=runs, key=key).regret
+def playing(learner, environment, runs=256, **options):
+    options |= {"rounds": 5000, "runs": runs}
+    return lambda key: omd.simulate(learner, environment, key=key, **options).regret
 
 
 @pytest.mark.parametrize(
@@ -187,6 +188,8 @@ def test_every_regularizer_compiles(row):
 
 
 ARMS, SPIKED = environments.bernoulli([0.4, 0.5, 0.6]), environments.spiked(np.ones(8))
+ENTROPY, TABLE = omd.negative_entropy(), np.random.default_rng(0).random((5000, 3))
+ADVICE = np.broadcast_to(np.eye(3), (len(TABLE), 3, 3))
 MATCHES = {
     "log_barrier": (bandits.log_barrier(0.1), ARMS),
     "broad_omd": (bandits.broad_omd(horizon=5000), ARMS),
@@ -194,12 +197,19 @@ MATCHES = {
     "soft_exploration": (bandits.soft_exploration(horizon=5000), ARMS),
     "small_variation": (bandits.small_variation(horizon=5000), ARMS),
     "from_optimizer": (bandits.from_optimizer(omd.hedge(omd.rates.adahedge())), ARMS),
+    "ucb": (bandits.ucb(), ARMS),
+    "thompson": (bandits.thompson(), ARMS),
+    "semi": (bandits.semi(omd.mirror_descent(0.1, ENTROPY, omd.simplex(2, cap=1))), ARMS),
+    "exp4": (bandits.exp4(lambda advice: advice), environments.contextual(ADVICE, TABLE)),
+    "sleeping": (omd.hedge(0.1), environments.sequence(TABLE, TABLE < 0.8)),
+    "sleeping_bandit": (bandits.exp3(), environments.sequence(TABLE, TABLE < 0.8)),
+    "ensemble": (omd.ensemble(omd.hedge, [0.1, 1.0]), ARMS),
     "lp_ball": (bandits.lp_ball(1.5, horizon=5000), environments.linear([0.2] * 4, p=1.5)),
     "sparse_pca": (bandits.pca(horizon=5000), SPIKED),
     "dense_pca": (bandits.pca(sampling="dense", horizon=5000), SPIKED),
     "online_pca": (omd.online_pca(8, 2, horizon=5000), SPIKED),
 }
-WITHOUT_WAITS = list(MATCHES)[:7]
+WITHOUT_WAITS = list(MATCHES)[:-3]
 
 
 @pytest.mark.parametrize("name", MATCHES)
@@ -207,6 +217,12 @@ def test_every_learner_compiles(name):
     found = cost_of_a_round(playing(*MATCHES[name]), KEY)
     assert found.kernels > 0
     assert found.waits == 0 or name not in WITHOUT_WAITS
+
+
+def test_convex_rounds_under_a_delay():
+    losses = environments.convex(lambda x, row: jnp.logaddexp(0, row @ x), TABLE, shape=3)
+    options = {"comparator": np.zeros(3), "delay": np.arange(len(TABLE)) % 7}
+    assert cost_of_a_round(playing(omd.hedge(0.1), losses, **options), KEY).waits == 0
 
 
 def saddle_point(a):
