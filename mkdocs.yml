@@ -26,6 +26,7 @@ nav:
   - layers.md
   - solving.md
   - simulation.md
+  - online.md
   - games.md
   - applications.md
   - derivatives.md
