@@ -11,22 +11,32 @@ from omdjax.compiler import deferred
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
-gc.set_threshold(
-    100_000, 50, 50
-)  # Tracing makes many objects; collecting took a tenth of the time.
+gc.set_threshold(100_000, 50, 50)  # Collecting after tracing took a tenth of the time.
 np.set_printoptions(precision=5)  # So that a rounded float32 prints as 0.269, not 0.26900002.
+
+PROMISES = ("tests/stored/", "tests/test_docs.py")  # to users, so no case of these is left out
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sample", action="store_true", help="of each test's slow cases, the first")
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """The docstrings' examples are slow, as are the later cases of a `first_is_quick` test."""
-    seen = set()
+    seen, seen_slow, sample = set(), set(), []
     for item in items:
         test = item.nodeid.partition("[")[0]
         is_later = test in seen and item.get_closest_marker("first_is_quick")
         if is_later or isinstance(item, pytest.DoctestItem):
             item.add_marker(pytest.mark.slow)
+        is_slow = item.get_closest_marker("slow")
+        if not (is_slow and test in seen_slow) or test.startswith(PROMISES):
+            sample.append(item)
         seen.add(test)
+        seen_slow.update([test] if is_slow else [])
+    if config.getoption("sample"):
+        items[:] = sample
 
 
 @pytest.fixture

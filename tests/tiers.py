@@ -1,4 +1,4 @@
-"""Which cases of a test run by default. The others run with `-m slow`, and in CI."""
+"""Which cases of a test run by default. The others run with `-m slow`."""
 
 import pytest
 

@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend import core
 
 from omdjax.compiler.jaxprs import enter, interpret, primitives, rebind
 

@@ -25,7 +25,7 @@ class FullInformation(Learner):
     optimizer: Any
     start: jax.Array | None
     domain: Domain  # of the fixed points that it is compared with
-    has_any_rank: bool = static(default=False)  # Convex losses may take several points at once.
+    has_any_rank: bool = static(default=False)  # Convex losses may take a number, or many points.
 
     differentiable = True
 
@@ -57,7 +57,7 @@ class FullInformation(Learner):
         return self.optimizer.init(self.start.astype(dtype))
 
     def _check_shape(self, shape: tuple[int, ...], dtype: DTypeLike, ndim: int) -> None:
-        if len(shape) < ndim or (len(shape) > ndim and not self.has_any_rank):
+        if len(shape) != ndim and not (self.has_any_rank and (ndim == 1 or len(shape) > 2)):
             raise ValueError(
                 f"The learner cannot play this environment: its points are "
                 f"{'vectors' if ndim == 1 else 'matrices'}, and the losses have shape {shape}."
