@@ -29,7 +29,7 @@ def test_slow_rounds_come_back_to_python_in_time_for_an_interrupt(monkeypatch):
         time.sleep(0.02)
         return np.zeros(2, np.float32)
 
-    monkeypatch.setattr(lanes, "_watch", watch)
+    monkeypatch.setattr(lanes, "_give_up_on_mistakes", watch)
     like = jax.ShapeDtypeStruct((2,), np.float32)
     environment = omd.environments.custom(lambda key, t: jax.pure_callback(slow_losses, like, t))
     with pytest.raises(KeyboardInterrupt):

@@ -98,6 +98,11 @@ def _is_mark(eqn: core.JaxprEqn) -> bool:
 
 
 def iterates(jaxpr: core.Jaxpr) -> bool:
-    """Whether it has a marked loop that is usually entered."""
-    loops = filter(None, (Loop.of(eqn, []) for eqn in jaxpr.eqns))
-    return any(loop.usual for loop in loops) or any(map(iterates, core.subjaxprs(jaxpr)))
+    """Whether it has a marked loop that is usually entered, outside any loop that is not marked."""
+    for eqn in jaxpr.eqns:
+        loop = Loop.of(eqn, [])
+        if loop is None and eqn.primitive.name == "while":
+            continue
+        if (loop and loop.usual) or any(map(iterates, core.jaxprs_in_params(eqn.params))):
+            return True
+    return False

@@ -55,7 +55,9 @@ def limiter(problem: Problem, mass: jax.Array) -> Callable[[jax.Array], jax.Arra
 def first_shift(problem: Problem, mass: jax.Array) -> tuple[jax.Array, Bracket | None]:
     """Where to start, and under a ceiling, bounds on the multiplier."""
     groups, theta = problem.groups, problem.theta
-    shift = (jnp.nan if problem.shift is None else problem.shift) + 0 * mass + groups.zeros(theta)
+    # As a constant, an unknown shift would take a GPU kernel for each array that starts from it.
+    shift = jnp.nan * theta[..., :1] if problem.shift is None else problem.shift
+    shift += 0 * mass + groups.zeros(theta)
     if problem.ceiling is None:
         return limiter(problem, mass)(jnp.where(jnp.isfinite(shift), shift, 0.0)), None
     # One end puts all weights below those of a feasible point, and the other all above them.
