@@ -32,11 +32,9 @@ class Sequence(Environment):
         return jnp.where(round < self.horizon, self.rows[round], jnp.nan)
 
     def without_offset(self) -> Environment:
-        return (
-            self
-            if self.centred is None
-            else dataclasses.replace(self, rows=self.centred, centred=None)
-        )
+        if self.centred is None:
+            return self
+        return dataclasses.replace(self, rows=self.centred, centred=None)
 
     def extremes(self) -> np.ndarray | None:
         return known(self.rows)
@@ -86,7 +84,8 @@ def _filled(losses: Any, awake: Any) -> Any:
             " must be (rounds, arms)."
         )
     xp: Any = np if is_concrete((losses, awake)) else jnp
-    entries = np.ma.filled(losses, np.nan) if is_concrete(losses) else losses
+    may_lack_entries = is_concrete(losses) and not hasattr(losses, "todense")
+    entries = np.ma.filled(losses, np.nan) if may_lack_entries else as_array(losses)
     given = as_array(xp.where(awake, entries, 0), "`losses`")
     return xp.where(awake, given, xp.take_along_axis(given, awake.argmax(1)[:, None], 1))
 

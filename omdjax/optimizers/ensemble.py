@@ -45,10 +45,10 @@ class Mixture(Record):
         members, edited = state.members, None
         if params is not None:
             edited = jax.tree.map(self.members.edited, members.point, params, state.point)
-        losses = _linear_losses(grads, members.point if params is None else edited, state.point)
+        losses = _linear_losses(grads, members.point if params is None else edited, state)
         members, has_failed = self.members.step(grads, members, edited, extra)
         hint = extra.get("hint")
-        hint = _linear_losses(grads if hint is None else hint, members.point, state.point)
+        hint = _linear_losses(grads if hint is None else hint, members.point, state)
         weights, meta = self.meta.step(losses, state.meta, hint=hint)
 
         def mix(points: jax.Array, weights: jax.Array) -> jax.Array:
@@ -85,18 +85,18 @@ def _common_dtype(params: Any) -> Any:
     return max(dtypes, key=lambda dtype: dtype.itemsize, default=float)
 
 
-def _linear_losses(grads: Any, points: Any, centre: Any) -> jax.Array:
+def _linear_losses(grads: Any, points: Any, state: EnsembleState) -> jax.Array:
     """Measured from the mixed point, so that what the members share costs no digits."""
-    dtype = _common_dtype(centre)
+    none = jnp.zeros_like(state.meta.point)
 
     def losses(centre: jax.Array, grad: Any, points: jax.Array) -> jax.Array:
         wide = working_dtype(centre.dtype)
         offsets = points.astype(wide) - centre.astype(wide)[None]
         grad = jnp.asarray(as_inexact(grad), wide)
         products = jnp.conj(jnp.where(jnp.isinf(grad), 0, grad))[None] * offsets
-        return products.real.reshape(len(points), -1).sum(1).astype(dtype)
+        return products.real.reshape(len(points), -1).sum(1).astype(none.dtype)
 
-    return jax.tree.reduce(jnp.add, jax.tree.map(losses, centre, grads, points))
+    return jax.tree.reduce(jnp.add, jax.tree.map(losses, state.point, grads, points), none)
 
 
 def _between(x: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:

@@ -76,7 +76,7 @@ class MirrorMembers(Members):
         common = jax.tree.map(
             lambda codes: jnp.where((codes != 0).all(0, keepdims=True), codes, 0), state.failure
         )
-        has_failed = jnp.stack([codes.any() for codes in jax.tree.leaves(common)]).any()
+        has_failed = jax.tree.reduce(lambda found, codes: found | codes.any(), common, False)
         lasting = jax.tree.map(lambda old, new: jnp.where(old == 0, new, old), earlier, common)
         return state._replace(failure=lasting), has_failed
 

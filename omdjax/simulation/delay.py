@@ -27,17 +27,18 @@ class Delay(Record):
         return self.lengths[round] if self.lengths.ndim else self.lengths
 
     def no_mail(self, report: Any) -> Mail:
-        size = self.slots * sum(leaf.size for leaf in jax.tree.leaves(report))
-        if size > MOST_RECORDED_VALUES:
-            raise ValueError(
-                f"A `delay` of {self.slots} rounds would keep {size} values waiting in each run."
-                f" The limit is {MOST_RECORDED_VALUES}."
-            )
-
         def slots(like: jax.Array) -> jax.Array:
             return jnp.zeros((self.slots, *like.shape), like.dtype)
 
         return jax.tree.map(slots, Mail(report, jnp.int32(0)))
+
+    def check_size(self, pending: Mail) -> None:
+        size = sum(leaf.size for leaf in jax.tree.leaves(pending))
+        if size > MOST_RECORDED_VALUES:
+            raise ValueError(
+                f"A `delay` of {self.slots} rounds would keep {size} values waiting. The limit is"
+                f" {MOST_RECORDED_VALUES}: lower `delay` or `runs`."
+            )
 
     def due(self, pending: Mail, round: jax.Array) -> Mail:
         return jax.tree.map(lambda slots: slots[round % self.slots], pending)

@@ -135,6 +135,8 @@ class Match(Game):
     def begin(self, key: jax.Array, indices: jax.Array) -> tuple[State, Any]:
         """The first state of the runs with these indices, and the value for `benchmark`."""
         batch, shared = jax.vmap(self._begin_run, (None, 0), (0, None))(key, indices)
+        if self.delay is not None:
+            self.delay.check_size(batch.pending)
         # Weak types would change after the first rounds, and cause a second compilation.
         state = jax.tree.map(
             lambda leaf: jax.lax.convert_element_type(leaf, leaf.dtype) if leaf.weak_type else leaf,

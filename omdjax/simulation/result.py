@@ -98,5 +98,6 @@ class Result(NamedTuple):
             return {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
 
         parts: dict[str, Any] = {name: arrays.get(name) for name in cls._fields}
-        tracked = arrays.get("tracked", under("tracked/") or None)
-        return cls(**parts | {"tracked": tracked, "state": under("state/")})
+        parts["tracked"] = arrays.get("tracked", under("tracked/") or None)
+        parts["state"] = under("state/")
+        return cls(**parts)

@@ -70,8 +70,8 @@ def resumed(match: Match, fresh: State, saved: Any) -> tuple[State, Any]:
             is_other = differ(_here(found[name]), answers)
         if holds(is_other, np.any):
             raise ValueError(
-                f"`resume` comes from another {what}: this one behaves"
-                " differently. Pass the same one as before, or start afresh."
+                f"`resume` comes from another {what}: this one behaves differently. Pass the same"
+                " one as before, or start afresh."
             )
         failure = flag(is_other, ANOTHER_MATCH, failure)
     return state._replace(runs=state.runs._replace(failure=failure)), first
