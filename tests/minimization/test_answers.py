@@ -113,10 +113,12 @@ def test_scale_and_offset_change_neither_the_answer_nor_the_work():
 
         return omd.minimize(objective, case.start, *case.geometry)
 
-    found = jax.vmap(solve)(jnp.array([1, 1e6, 1e-6, 1.0]), jnp.array([0, 0, 0, 1e6]))
+    scales, offsets = jnp.array([[1, 0], [2**20, 0], [2**-20, 0], [1, 1e6], [1e6, 0], [1e-6, 0]]).T
+    found = jax.vmap(solve)(scales, offsets)
     assert found.converged.all()
-    assert 2 * found.steps.max() <= 3 * found.steps.min()
-    assert_allclose(found.point, np.tile(case.answer, (4, 1)), atol=1e-4)
+    assert len(set(found.steps[:4].tolist())) == 1  # Only other factors change the rounding.
+    assert found.steps.max() <= 2 * found.steps.min()
+    assert_allclose(found.point, np.tile(case.answer, (6, 1)), atol=1e-4)
 
 
 @pytest.mark.first_is_quick
