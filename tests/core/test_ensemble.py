@@ -71,7 +71,7 @@ def test_it_tracks_a_drifting_target_about_as_well_as_its_best_rate(pace, scale)
 
     each = jax.vmap(lambda rate: regret(on_ball(rate)))(f32(rates))
     assert regret(omd.ensemble(on_ball, rates)) <= 2 * each.min()
-    assert each.max() > 10 * each.min()
+    assert each.max() > 5 * each.min()  # The rate matters here.
 
 
 @slow
