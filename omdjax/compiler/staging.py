@@ -15,6 +15,7 @@ from omdjax.compiler.contents import Contents, contents
 from omdjax.compiler.jaxprs import interpret, rebind, without_constants
 from omdjax.compiler.lapack import turn_of
 from omdjax.compiler.meshes import types_for_tracing
+from omdjax.compiler.precision import full_precision_off_cpu
 from omdjax.compiler.purity import is_pure_tree, pure_key
 from omdjax.records import pytree, static
 
@@ -76,9 +77,17 @@ def stage(method: Callable[..., Any], owner: Any, *arguments: Any) -> Program:
     return Program([*closed.consts, *arrays.values()], _codes[closed])
 
 
-def stage_function(function: Callable[..., Any], *arguments: Any) -> Program:
-    """A user's function as a program. What holds that is then known without being traced."""
-    return stage(operator.call, function, *arguments)
+def stage_objective(name: str, function: Callable[..., Any], *arguments: Any) -> Program:
+    """A user's real-valued function as a program. What holds that is known without a trace."""
+    with full_precision_off_cpu():
+        program = stage(operator.call, function, *arguments)
+    result = program.results
+    if getattr(result, "shape", None) != () or not jax.dtypes.issubdtype(result.dtype, np.floating):
+        raise TypeError(
+            f"{name} must return one real number, but returns {result}. Sum its terms, and take"
+            " the real part of a complex one."
+        )
+    return program
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,9 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from omdjax.compiler.precision import full_precision_off_cpu
 from omdjax.compiler.small_products import with_small_products_as_sums
-from omdjax.compiler.staging import stage_function
+from omdjax.compiler.staging import stage_objective
 from omdjax.environments.base import Environment
 from omdjax.environments.recorded import as_rows
 from omdjax.inputs import as_count
@@ -30,12 +29,7 @@ class Convex(Environment):
         """With the loss traced once, as it is now."""
         row = jax.tree.map(lambda rows: jax.ShapeDtypeStruct(rows.shape[1:], rows.dtype), self.data)
         point = jax.ShapeDtypeStruct(self.shape, jnp.result_type(float))
-        with full_precision_off_cpu():
-            loss = stage_function(self.loss, point, row)
-        value = loss.results
-        if getattr(value, "shape", None) != () or not jnp.issubdtype(value.dtype, jnp.floating):
-            raise TypeError(f"`loss` must return one real number, but returns {value}.")
-        return Convex(loss, self.data, self.shape)
+        return Convex(stage_objective("`loss`", self.loss, point, row), self.data, self.shape)
 
     def value(self, round: jax.Array, x: jax.Array) -> jax.Array:
         value = self.loss(x, jax.tree.map(lambda rows: rows[round], self.data))

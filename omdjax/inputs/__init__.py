@@ -10,6 +10,7 @@ from omdjax.inputs.arrays import (
     is_concrete,
     known,
     same_shape,
+    widest_real_dtype,
     working_dtype,
     would_round,
 )
@@ -46,6 +47,7 @@ __all__ = [
     "same_shape",
     "split_identity",
     "split_offset",
+    "widest_real_dtype",
     "working_dtype",
     "would_round",
 ]

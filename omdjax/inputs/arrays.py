@@ -5,7 +5,7 @@ what the problem ignores (see `offsets`) before you call them.
 """
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -102,6 +102,12 @@ def working_dtype(dtype: Any) -> np.dtype:
     """Half precision is stored as it is, but computed in float32."""
     dtype = jax.dtypes.canonicalize_dtype(dtype)
     return np.dtype(np.float32) if dtype.itemsize < 4 else dtype
+
+
+def widest_real_dtype(dtypes: Iterable[Any]) -> Any:
+    """The dtype for numbers that arrays of these dtypes share, such as a rate."""
+    real = (jnp.finfo(working_dtype(dtype)).dtype for dtype in dtypes)
+    return max(real, key=lambda dtype: dtype.itemsize, default=float)
 
 
 def as_wide(values: Any) -> jax.Array:

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from omdjax.compiler.precision import full_precision, full_precision_off_cpu
-from omdjax.compiler.staging import stage_function
+from omdjax.compiler.precision import full_precision
+from omdjax.compiler.staging import stage_objective
 from omdjax.domains import Domain
 from omdjax.inputs import as_count, as_inexact, is_concrete, nonnegative, working_dtype
 from omdjax.methods import Descent
@@ -116,7 +116,9 @@ def _posed(objective: Any, start: Any, regularizers: Any, domains: Any, l1: Any)
             strength = _as_strength(strength, regularizer, domain, setting)
             settings.append(setting)
             regions.append(region_of(setting, domain, leaf, strength))
-    return Problem(_staged(objective, start), settings, regions, list(leaves))
+    if not callable(objective):
+        raise TypeError(f"objective must be a function of the point, not {objective!r}.")
+    return Problem(stage_objective("objective", objective, start), settings, regions, list(leaves))
 
 
 def _for_each_leaf(name: str, prefix: Any, start: Any) -> list[Any]:
@@ -149,20 +151,6 @@ def _as_strength(strength: Any, regularizer: Regularizer, domain: Domain, settin
         raise ValueError("l1 is exact only for a separable potential. Use l1_ball, or drop it.")
     setting.layout.per_entry("l1", strength)
     return strength
-
-
-def _staged(objective: Any, start: Any) -> Any:
-    if not callable(objective):
-        raise TypeError(f"objective must be a function of the point, not {objective!r}.")
-    with full_precision_off_cpu():
-        program = stage_function(objective, start)
-    result = program.results
-    if getattr(result, "shape", None) != () or not jnp.issubdtype(result.dtype, jnp.floating):
-        raise TypeError(
-            f"objective must return one real number, but returns {result}. Sum its terms, and take"
-            " the real part of a complex one."
-        )
-    return program
 
 
 def _failure(problem: Problem, verdict: Verdict, result: Minimum) -> NotConverged:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from omdjax.compiler.precision import full_precision_off_cpu
 from omdjax.compiler.staging import Program
 from omdjax.geometry.setting import Setting
+from omdjax.inputs import widest_real_dtype
 from omdjax.minimization.regions import Region
 from omdjax.records import Record
 
@@ -25,8 +26,7 @@ class Problem(Record):
     @property
     def dtype(self) -> Any:
         """Of the numbers that all leaves share."""
-        dtypes = [jnp.finfo(setting.dtype).dtype for setting in self.settings]
-        return max(dtypes, key=lambda dtype: dtype.itemsize)
+        return widest_real_dtype(setting.dtype for setting in self.settings)
 
     @property
     def eps(self) -> float:

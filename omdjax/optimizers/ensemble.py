@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from omdjax.domains import Domain
-from omdjax.inputs import as_inexact, nonnegative, working_dtype
+from omdjax.inputs import as_inexact, nonnegative, widest_real_dtype, working_dtype
 from omdjax.optimizers.arguments import as_parameter
 from omdjax.optimizers.members import Members, members_of
 from omdjax.optimizers.mixer import Mixer
@@ -38,7 +38,8 @@ class Mixture(Record):
     def init(self, params: Any) -> EnsembleState:
         params = jax.tree.map(lambda x: jnp.array(as_parameter(x)), params)
         count = len(self.members.rates)
-        weights = jnp.full(count, 1 / count, _common_dtype(params))
+        dtype = widest_real_dtype(leaf.dtype for leaf in jax.tree.leaves(params))
+        weights = jnp.full(count, 1 / count, dtype)
         return EnsembleState(params, self.members.init(params), self.meta.init(weights))
 
     def step(self, grads: Any, state: EnsembleState, params: Any = None, **extra: Any) -> Any:
@@ -78,11 +79,6 @@ class Mixture(Record):
             *(params, changes, state.point),
         )
         return changes, state._replace(point=landed)
-
-
-def _common_dtype(params: Any) -> Any:
-    dtypes = [jnp.finfo(working_dtype(x.dtype)).dtype for x in jax.tree.leaves(params)]
-    return max(dtypes, key=lambda dtype: dtype.itemsize, default=float)
 
 
 def _linear_losses(grads: Any, points: Any, state: EnsembleState) -> jax.Array:
