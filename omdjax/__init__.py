@@ -13,6 +13,7 @@ from omdjax.domains import (
     simplex,
     spectrahedron,
     transport,
+    treeplex,
     unconstrained,
 )
 from omdjax.methods import Aim, LeafState, Method
@@ -32,11 +33,13 @@ from omdjax.optimizers import (
     mirror_prox,
     mirror_step,
     multiplicative_weights,
+    regret_matching,
     spectral_hypentropy_update,
     version_1_layout,
 )
 from omdjax.regularizers import (
     Regularizer,
+    dilated,
     euclidean,
     fermi_dirac,
     hypentropy,
@@ -70,6 +73,7 @@ __all__ = [
     "bandits",
     "box",
     "check",
+    "dilated",
     "ensemble",
     "environments",
     "euclidean",
@@ -101,6 +105,7 @@ __all__ = [
     "portfolios",
     "principal_components",
     "rates",
+    "regret_matching",
     "sdp_feasibility",
     "simplex",
     "simulate",
@@ -113,6 +118,7 @@ __all__ = [
     "spectral",
     "spectral_hypentropy_update",
     "transport",
+    "treeplex",
     "tsallis",
     "unconstrained",
     "version_1_layout",

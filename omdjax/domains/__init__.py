@@ -5,6 +5,7 @@ from omdjax.domains.equations import affine
 from omdjax.domains.fixed_sum import Simplex
 from omdjax.domains.marginals import transport
 from omdjax.domains.matrix import nuclear_ball, spectrahedron
+from omdjax.domains.sequences import Treeplex, treeplex
 from omdjax.domains.simplices import simplex
 from omdjax.domains.vector import box, l1_ball, l2_ball, unconstrained
 from omdjax.solvers.box import Problem, Solution
@@ -15,6 +16,7 @@ __all__ = [
     "Problem",
     "Simplex",
     "Solution",
+    "Treeplex",
     "affine",
     "box",
     "l1_ball",
@@ -23,5 +25,6 @@ __all__ = [
     "simplex",
     "spectrahedron",
     "transport",
+    "treeplex",
     "unconstrained",
 ]

@@ -129,6 +129,10 @@ class Domain(Record):
         """The nearest vector to `grad`, in weighted least squares, that moves no answer."""
         raise NotImplementedError(f"{type(self).__name__} is flat, so it must define this.")
 
+    def start_near(self, x: jax.Array) -> jax.Array | None:
+        """Where a learner with no regularizer starts for a wish or zeros; None to project them."""
+        return None
+
     def on_present(self, x: Any, fill: Any) -> Any:
         """`x`, with `fill` at the entries that the domain leaves out."""
         return x

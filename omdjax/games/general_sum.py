@@ -1,7 +1,7 @@
 """Self-play in general-sum games of any number of players."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +13,11 @@ from omdjax.compiler.staging import call
 from omdjax.games.play import (
     Players,
     as_starts,
+    for_each_seat,
     normalize,
     record_rounds,
     report_failure,
-    seat,
+    seated,
     split_payoff,
 )
 from omdjax.optimizers import MirrorState, Optimizer, hedge
@@ -58,7 +59,7 @@ def self_play(
     optimizer: Optimizer | Sequence[Optimizer] | None = None,
     *,
     rounds: int,
-    records: int = 100,
+    records: Any = 100,
     start: Sequence[ArrayLike] | None = None,
 ) -> SelfPlay:
     """Lets n players, each maximising its own payoff, learn against each other.
@@ -73,7 +74,7 @@ def self_play(
         optimizer: An optimizer on a simplex for all players, or a sequence with one for each.
             It sees the payoffs unscaled.
         rounds: How many rounds to play.
-        records: The most rounds at which to record the regrets.
+        records: When to record the regrets: at most this many rounds, "log", or a list.
         start: The first strategies; by default the regularizer's minimiser.
 
     Returns:
@@ -101,11 +102,18 @@ def self_play(
         rate = float(stops[-1]) ** -0.25 * max(players - 1, 1) ** -0.5
         game = _GeneralSum(tables, offsets + middles, scales, None, rate)
     else:
-        game = _GeneralSum(tables, offsets, jnp.ones_like(offsets), seat(optimizer, players), 0.0)
+        game = _GeneralSum(tables, offsets, jnp.ones_like(offsets), _seats(optimizer, players), 0.0)
     first = call(_GeneralSum.begin, game, as_starts(start, tables.shape[1:]))
     state, regrets = play(game, first, stops)
     result = call(_GeneralSum.outcome, game, state, stops.astype(np.int32), regrets)
     return report_failure(result, state.players)
+
+
+def _seats(optimizer: Any, count: int) -> tuple[Player, ...]:
+    players = seated(for_each_seat(optimizer, count))
+    if not all(player.domain.holds_probabilities for player in players):
+        raise ValueError("Strategies sum to one: make the optimizer with domain=simplex().")
+    return players
 
 
 _normalize_each = jax.jit(jax.vmap(normalize))
@@ -132,7 +140,7 @@ class _GeneralSum(Game):
     @property
     def players(self) -> Players:
         count, *shape = self.tables.shape
-        optimizers = self.optimizers or seat(hedge(self.default_rate, optimistic=True), count)
+        optimizers = self.optimizers or _seats(hedge(self.default_rate, optimistic=True), count)
         return Players(optimizers, tuple(shape))
 
     def begin(self, start: list[jax.Array] | None) -> _State:

@@ -12,6 +12,8 @@ from jax.typing import ArrayLike, DTypeLike
 from omdjax.inputs import as_count, as_data, as_wide, is_concrete, split_offset
 from omdjax.optimizers import MirrorState, check
 from omdjax.optimizers.player import Player
+from omdjax.optimizers.state import states_with_codes
+from omdjax.simulation import recording
 from omdjax.solvers.failure import spoil
 
 Result = TypeVar("Result")
@@ -40,16 +42,18 @@ def normalize(payoff: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     return (payoff - offset) / scale, offset, scale
 
 
-def seat(optimizer: Any, count: int) -> tuple[Player, ...]:
-    """Returns one player for each seat, or a single one that takes them all as a batch."""
+def for_each_seat(optimizer: Any, count: int) -> tuple[Any, ...]:
     is_list = type(optimizer) in (list, tuple)  # an optax transformation is a named tuple
     optimizers = tuple(optimizer) if is_list else (optimizer,) * count
     if len(optimizers) != count:
         raise ValueError(f"Pass one optimizer, or one for each of the {count} players.")
+    return optimizers
+
+
+def seated(optimizers: Sequence[Any], may_share: bool = True) -> tuple[Player, ...]:
+    """Returns one player for each seat, or a single one that takes them all as a batch."""
     players = tuple(map(Player.of, optimizers))
-    if not all(player.domain.holds_probabilities for player in players):
-        raise ValueError("Strategies sum to one: make the optimizer with domain=simplex().")
-    is_shared = players[0].takes_batches and len(set(map(id, optimizers))) == 1
+    is_shared = may_share and players[0].takes_batches and len(set(map(id, optimizers))) == 1
     return players[:1] if is_shared else players
 
 
@@ -88,21 +92,20 @@ class Players:
                 each.init_at_minimum(zeros)
                 for each, zeros in self._group([jnp.zeros(size, dtype) for size in self._shape])
             ]
-        return [
-            each.init(each.regularizer.project(point, each.domain))
-            for each, point in self._group([point.astype(dtype) for point in start])
-        ]
+        points = [point.astype(dtype) for point in start]
+        return [each.init_near(point) for each, point in self._group(points)]
 
     def step(
         self, losses: Sequence[jax.Array], offsets: Sequence[jax.Array], states: list[MirrorState]
     ) -> list[MirrorState]:
         """Returns the states after each player has learned from its losses plus its offset."""
-        losses = [
-            loss if optimizer.ignores_offset else loss + offset
-            for optimizer, loss, offset in zip(self._players, losses, offsets, strict=True)
-        ]
+        losses = list(map(_as_seen, self._players, losses, offsets))
         pairs = zip(self._group(losses), states, strict=True)
         return [optimizer.step(loss, state)[1] for (optimizer, loss), state in pairs]
+
+    def step_one(self, seat: int, loss: jax.Array, offset: jax.Array, state: Any) -> Any:
+        player = self._players[seat]
+        return player.step(_as_seen(player, loss, offset), state)[1]
 
     def joined(self, states: list[MirrorState]) -> jax.Array:
         """Returns all current strategies end to end."""
@@ -113,14 +116,26 @@ class Players:
         return jnp.split(joined, np.cumsum(self._shape)[:-1])
 
 
+def _as_seen(player: Player, loss: jax.Array, offset: jax.Array) -> jax.Array:
+    return loss if player.ignores_offset else loss + offset
+
+
+def worst_failure(states: Any) -> jax.Array:
+    codes = jax.tree.leaves([state.failure for state in states_with_codes(states)])
+    return jnp.max(jnp.stack([jnp.int32(0), *map(jnp.max, codes)]))
+
+
 def report_failure(result: Result, states: list[MirrorState]) -> Result:
     """Raises if a player's step has failed. Under a trace, makes the result NaN instead."""
-    if not (states := [state for state in states if hasattr(state, "failure")]):
+    if not states_with_codes(states):
         return result
     if is_concrete(states):
         check(states)
         return result
-    failure = jnp.max(jnp.concatenate([state.failure.ravel() for state in states]))
+    return spoiled(result, worst_failure(states))
+
+
+def spoiled(result: Result, failure: jax.Array) -> Result:
     return jax.tree.map(
         lambda leaf: spoil(leaf, failure) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf,
         result,
@@ -128,7 +143,9 @@ def report_failure(result: Result, states: list[MirrorState]) -> Result:
 
 
 def record_rounds(rounds: Any, records: Any) -> np.ndarray:
-    """Returns at most `records` evenly spaced rounds that end with the last."""
+    """The rounds to record, which end with the last. A count of them is spaced exactly evenly."""
     rounds = as_count("rounds", rounds)
+    if np.ndim(records) or isinstance(records, str):
+        return recording.record_rounds(rounds, records, runs=1)
     stride = -(-rounds // as_count("records", records))
     return np.arange(rounds % stride + stride, rounds + 1, stride)

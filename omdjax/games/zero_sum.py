@@ -1,87 +1,86 @@
-"""Two-player zero-sum matrix games."""
+"""Two-player zero-sum games: the calls that users make, and the checks on their arguments."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from omdjax.compiler.precision import matmul
 from omdjax.compiler.staging import call
 from omdjax.domains import Domain, simplex
+from omdjax.domains.layout import Layout
+from omdjax.games.cfr import Counterfactual
+from omdjax.games.defaults import are_simplices, default_play
+from omdjax.games.duel import Duel, Records, Rules, Solution, gap
+from omdjax.games.payoffs import Payoff, read_payoff
 from omdjax.games.play import (
-    Players,
     as_starts,
-    normalize,
+    for_each_seat,
     record_rounds,
     report_failure,
-    seat,
-    split_payoff,
+    seated,
+    spoiled,
 )
-from omdjax.inputs import as_inexact
-from omdjax.optimizers import MirrorState, Optimizer, hedge
-from omdjax.optimizers.player import Player
-from omdjax.records import pytree
-from omdjax.rounds import Game, play
-from omdjax.solvers.compensated import Sum
+from omdjax.games.seats import as_learner, is_sure_to_stay
+from omdjax.inputs import as_inexact, is_concrete, nonnegative
+from omdjax.minimization import NotConverged
+from omdjax.optimizers.descent import check_switches
+from omdjax.optimizers.player import can_play
+from omdjax.rounds import play
 
-
-class Solution(NamedTuple):
-    """An approximate equilibrium of a zero-sum game.
-
-    Attributes:
-        row: The row player's average strategy, `[rows]`.
-        column: The column player's average strategy, `[columns]`.
-        gap: Their duality gap. Neither player can gain more than this by deviating.
-        value: What they pay the row player. It is within `gap` of the game's value.
-        last_row: The row player's strategy after the last round, `[rows]`.
-        last_column: The column player's strategy after the last round, `[columns]`.
-        rounds: The rounds at which the gap was recorded, `[records]`, ending with the last.
-        gaps: The gap of the averages after those rounds, `[records]`.
-    """
-
-    row: jax.Array
-    column: jax.Array
-    gap: jax.Array
-    value: jax.Array
-    last_row: jax.Array
-    last_column: jax.Array
-    rounds: jax.Array
-    gaps: jax.Array
+_POWERS = {"uniform": 0, "linear": 1, "quadratic": 2}
+_MOST_ROUNDS = 10**6  # where only a tolerance is given
 
 
 def solve(
-    payoff: ArrayLike,
-    optimizer: Optimizer | Sequence[Optimizer] | None = None,
+    payoff: Any,
+    optimizer: Any = None,
     *,
-    rounds: int,
-    records: int = 100,
+    rounds: int | None = None,
+    tolerance: Any = None,
+    domains: Sequence[Domain] | Domain | None = None,
+    alternating: bool | None = None,
+    averaging: str | None = None,
+    records: Any = None,
     start: Sequence[ArrayLike] | None = None,
+    progress: bool | None = None,
 ) -> Solution:
-    """Solves `max_x min_y x' A y` over mixed strategies by simultaneous self-play.
+    """Solves `max_x min_y x' A y` by letting two learners play each other.
 
-    The duality gap of the average strategies is the sum of the players' regrets over `rounds`.
-    By default both play optimistic Hedge at a rate read from the payoffs, for which
+    The default learners need no tuning, at any scale of payoffs. On treeplexes they play a
+    predictive CFR+. On simplices they play optimistic Hedge, for which
 
         gap <= (max A - min A) * (log(rows * columns) + 2) / rounds
 
-    at any scale of payoffs. It works under `jit`, `vmap` and `grad`, and its memory does not grow
-    with `rounds`.
+    It works under `jit`, `vmap` and `grad`, and its memory does not grow with the rounds.
 
     Args:
-        payoff: The matrix A of what the column player pays the row player, `[rows, columns]`.
-        optimizer: An optimizer on a simplex for both players, or a pair with one for each. It
-            sees the payoffs unscaled. With `magnet=a` and entropy, the last strategies converge
-            to the logit equilibrium of precision `1 / a`.
-        rounds: How many rounds to play.
-        records: The most rounds at which to record the gap.
-        start: The pair of first strategies; by default the regularizer's minimiser, which is
-            uniform for all built-ins.
+        payoff: The matrix A of what the column player pays the row player, `[rows, columns]`:
+            dense, or sparse from SciPy or JAX.
+        optimizer: A learner for both players, or a pair: one of ours, or any optax transformation
+            that stays in the domain. One that has no domain gets its player's. It sees the payoffs
+            unscaled.
+        rounds: How many rounds to play; with `tolerance`, the most.
+        tolerance: Stops once the gap of the averages is within this. It is tested every 32 rounds.
+        domains: The players' domains, which have a linear minimum. By default the optimizers' own,
+            or else simplices.
+        alternating: Whether the column player answers the row player's new strategy. By default
+            only if a learner is `counterfactual`, as the default on a treeplex is.
+        averaging: Round t weighs 1, t or t**2 in the averages: "uniform", "linear" or "quadratic".
+            By default quadratic in that same case, and else uniform.
+        records: When to record the gaps: at most this many evenly spaced rounds, "log", or a list.
+            By default 100, or with `tolerance` "log".
+        start: The pair of first strategies; by default the regularizer's minimiser, or even
+            probabilities.
+        progress: Whether to show a bar; None for where a person would see it.
 
     Returns:
         A `Solution`.
+
+    Raises:
+        NotConverged: If `rounds` is not given, and a million do not reach `tolerance`.
 
     Examples:
         >>> import omdjax as omd
@@ -93,24 +92,39 @@ def solve(
         Rakhlin and Sridharan, Optimization, Learning, and Games with Predictable Sequences, 2013.
         https://arxiv.org/abs/1311.1869
     """
-    payoff, offset = split_payoff("payoff", payoff, 2)
-    stops = record_rounds(rounds, records)
-    if optimizer is None:
-        game = _ZeroSum(payoff, offset, _unit_coupling(payoff), None)
-    else:
-        game = _ZeroSum(payoff, offset, payoff, seat(optimizer, 2))
-    state, gaps = play(game, call(_ZeroSum.begin, game, as_starts(start, payoff.shape)), stops)
-    solution = call(_ZeroSum.solution, game, state, stops.astype(np.int32), gaps)
-    return report_failure(solution, state.players)
+    if rounds is None and tolerance is None:
+        raise TypeError("Say when to stop: give `rounds`, `tolerance` or both.")
+    if tolerance is not None and (tolerance := nonnegative("tolerance", tolerance)).ndim:
+        raise ValueError(f"tolerance must be one number, but has the shape {tolerance.shape}.")
+    if records is None:
+        records = 100 if tolerance is None else "log"
+    stops = record_rounds(_MOST_ROUNDS if rounds is None else rounds, records)
+    game = _posed(payoff, optimizer, domains, alternating, averaging, tolerance)
+    first = call(Duel.begin, game, as_starts(start, game.payoff.shape))
+    state, recorded = play(game, first, stops, progress)
+    solution = report_failure(call(Duel.solution, game, state, recorded), state.players)
+    solution = _checked(solution, recorded)
+    if rounds is None and is_concrete(solution) and not solution.gap <= float(tolerance):
+        error = NotConverged(
+            f"After {_MOST_ROUNDS:,} rounds the gap is {solution.gap:.3g}, and the tolerance"
+            f" {tolerance:.3g}. Give `rounds`, loosen it, use the default learners, or enable"
+            " float64."
+        )
+        error.result = solution
+        raise error
+    return solution
 
 
-def duality_gap(payoff: ArrayLike, row: ArrayLike, column: ArrayLike) -> jax.Array:
-    """Returns `max_i (A y)_i - min_j (x' A)_j`, which is zero exactly at an equilibrium.
+def duality_gap(
+    payoff: Any, row: ArrayLike, column: ArrayLike, domains: Sequence[Domain] | None = None
+) -> jax.Array:
+    """Returns `max x' A column - min row' A y`, which is zero exactly at an equilibrium.
 
     Args:
         payoff: The row player's payoffs A, `[rows, columns]`.
-        row: The row player's mixed strategy x, `[rows]`.
-        column: The column player's mixed strategy y, `[columns]`.
+        row: The row player's strategy, `[rows]`.
+        column: The column player's strategy, `[columns]`.
+        domains: The players' domains; by default simplices.
 
     Returns:
         What the two players together could gain by switching to best responses.
@@ -120,79 +134,82 @@ def duality_gap(payoff: ArrayLike, row: ArrayLike, column: ArrayLike) -> jax.Arr
         >>> float(omd.games.duality_gap([[1, -1], [-1, 1]], [1, 0], [0.5, 0.5]))
         1.0
     """
-    payoff, _ = split_payoff("payoff", payoff, 2)
-    strategies = [jnp.asarray(as_inexact(strategy), payoff.dtype) for strategy in (row, column)]
+    domains = _as_domains(domains, [None, None])
+    payoff, offset = _read(payoff, domains)
+    strategies = [jnp.asarray(as_inexact(strategy), offset.dtype) for strategy in (row, column)]
     if [strategy.shape for strategy in strategies] != [(size,) for size in payoff.shape]:
         raise ValueError(f"`row` and `column` must be vectors of sizes {payoff.shape}.")
-    return _gap(payoff, strategies, [simplex(), simplex()])
+    return gap(payoff, strategies, domains, are_simplices(domains))
 
 
-def _losses(payoff: jax.Array, row: jax.Array, column: jax.Array) -> list[jax.Array]:
-    """Returns the loss of each action of each player against the other's strategy."""
-    return [-matmul(payoff, column), matmul(row, payoff)]
-
-
-def _gap(payoff: jax.Array, strategies: list[jax.Array], domains: list[Domain]) -> jax.Array:
-    # A constant in the payoffs cancels, but would first swamp the gap with rounding.
-    unit_payoff, _, scale = normalize(payoff)
-    losses = _losses(unit_payoff, *strategies)
-    regrets = [
-        matmul(loss, strategy) - domain.linear_minimum(loss)
-        for loss, strategy, domain in zip(losses, strategies, domains, strict=True)
-    ]
-    return scale * (regrets[0] + regrets[1])
-
-
-@jax.jit
-def _unit_coupling(payoff: jax.Array) -> jax.Array:
-    """Scales payoffs so that moving by d in l1 moves the opponent's losses by at most d.
-
-    Optimistic Hedge is then stable at the rate 1/2. A payoff that depends on one player's action
-    alone couples nobody, so this can allow longer steps than the range of the payoffs would.
-    """
-    payoff, _, _ = normalize(payoff)
-    interaction = (
-        payoff - (payoff.max(axis=0, keepdims=True) + payoff.min(axis=0, keepdims=True)) / 2
+def _posed(
+    payoff: Any, optimizer: Any, domains: Any, alternating: Any, averaging: Any, tolerance: Any
+) -> Duel:
+    check_switches(alternating=alternating)
+    if averaging is not None and averaging not in tuple(_POWERS):
+        raise ValueError(f"averaging must be one of {list(_POWERS)}, not {averaging!r}.")
+    optimizers = for_each_seat(optimizer, 2)
+    domains = _as_domains(domains, optimizers)
+    payoff, offset = _read(payoff, domains)
+    if optimizer is None:
+        seen, learners = default_play(payoff, domains)
+    else:
+        pairs = list(zip(optimizers, domains, strict=True))
+        made = {(id(each), domain): as_learner(each, domain) for each, domain in pairs}
+        seen, learners = payoff, [made[id(each), domain] for each, domain in pairs]
+    is_cfr = any(isinstance(learner, Counterfactual) for learner in learners)
+    rules = Rules(
+        is_alternating=is_cfr if alternating is None else alternating,
+        power=_POWERS[averaging or ("quadratic" if is_cfr else "uniform")],
+        may_shift=are_simplices(domains),
+        watched=tuple(not is_sure_to_stay(*pair) for pair in zip(learners, domains, strict=True)),
+        is_smooth=tolerance is None and all(getattr(each, "is_smooth", True) for each in learners),
     )
-    coupling = jnp.ptp(interaction, axis=1).max() / 2
-    return payoff / jnp.maximum(coupling, 1 / 64)
+    seats = seated(learners, may_share=not rules.is_alternating)
+    return Duel(payoff, offset, seen, seats, domains, tolerance, rules)
 
 
-class _State(NamedTuple):
-    players: list[MirrorState]
-    strategies: Sum  # of both players, end to end
+def _as_domains(domains: Any, optimizers: Sequence[Any]) -> tuple[Domain, ...]:
+    if domains is None:
+        default = simplex()
+        domains = [each.domain if can_play(each) else default for each in optimizers]
+    pair = (domains,) * 2 if isinstance(domains, Domain) else domains
+    if not isinstance(pair, Sequence) or [isinstance(each, Domain) for each in pair] != [True] * 2:
+        raise TypeError(f"`domains` must be a pair of domains, but is {domains!r}.")
+    for domain in pair:
+        if domain.ndim != 1 or not domain.has_linear_minimum:
+            raise ValueError(
+                "A player needs a domain of vectors with a linear minimum, such as simplex() or"
+                f" treeplex(...), not {type(domain).__name__.lower()}(). Give `domains`, or make"
+                " the optimizer with one."
+            )
+    return tuple(pair)
 
 
-@pytree
-class _ZeroSum(Game):
-    payoff: jax.Array  # less `offset`
-    offset: jax.Array
-    seen: jax.Array  # the payoffs as the players learn from them
-    optimizers: tuple[Player, ...] | None
+def _read(values: Any, domains: Sequence[Domain]) -> tuple[Payoff, jax.Array]:
+    payoff, offset = read_payoff(values, may_shift=are_simplices(domains))
+    for size, domain, lines in zip(payoff.shape, domains, ("rows", "columns"), strict=True):
+        try:
+            domain.fit(Layout.of((size,), domain.axis))
+        except ValueError as error:
+            raise ValueError(
+                f"`payoff` has the shape {payoff.shape}, whose {lines} do not fit that player's"
+                f" domain. {error}"
+            ) from None
+    return payoff, offset
 
-    @property
-    def players(self) -> Players:
-        return Players(self.optimizers or seat(hedge(0.5, optimistic=True), 2), self.payoff.shape)
 
-    def begin(self, start: list[jax.Array] | None) -> _State:
-        states = self.players.init(start, self.payoff.dtype)
-        return _State(states, Sum.zeros_like(self.players.joined(states)))
-
-    def play_round(self, state: _State) -> _State:
-        players = self.players
-        joined = players.joined(state.players)
-        losses = _losses(self.seen, *players.split(joined))
-        states = players.step(losses, (-self.offset, self.offset), state.players)
-        return _State(states, state.strategies.add(joined))
-
-    def _averages(self, state: _State, played: jax.Array) -> list[jax.Array]:
-        return self.players.split(state.strategies.total / played.astype(self.payoff.dtype))
-
-    def record(self, state: _State, played: jax.Array) -> jax.Array:
-        return _gap(self.payoff, self._averages(state, played), self.players.domains)
-
-    def solution(self, state: _State, rounds: jax.Array, gaps: jax.Array) -> Solution:
-        row, column = self._averages(state, rounds[-1])
-        value = self.offset + matmul(matmul(row, self.payoff), column)
-        last_row, last_column = self.players.split(self.players.joined(state.players))
-        return Solution(row, column, gaps[-1], value, last_row, last_column, rounds, gaps)
+def _checked(solution: Solution, records: Records) -> Solution:
+    """Refuses strategies outside the domains, and drops the records that were never taken."""
+    if not is_concrete((solution, records)):
+        return spoiled(solution, records.has_strayed.any().astype(jnp.int32))
+    if np.asarray(records.has_strayed).any():
+        raise ValueError(
+            "A player has left its domain. An optax transformation must end in one of omdjax's"
+            " optimizers on that domain. On a treeplex, use dilated(...) or counterfactual(...)."
+        )
+    if (taken := np.count_nonzero(np.asarray(records.played))) == len(solution.rounds):
+        return solution
+    series = solution.rounds, solution.gaps, solution.last_gaps
+    rounds, gaps, last_gaps = jax.device_put([np.asarray(each)[:taken] for each in series])
+    return solution._replace(rounds=rounds, gaps=gaps, last_gaps=last_gaps)

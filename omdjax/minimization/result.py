@@ -28,13 +28,13 @@ class Minimum(NamedTuple):
 
 
 class NotConverged(ValueError, RuntimeError):
-    """`minimize` has no certified answer.
+    """`minimize` or `games.solve` has no certified answer.
 
     Attributes:
-        result: The `Minimum` that it reached, from whose point another call can go on.
+        result: The `Minimum` or `Solution` that it reached, from which another call can start.
     """
 
-    result: Minimum
+    result: Any
 
 
 class Verdict(NamedTuple):

@@ -3,6 +3,7 @@
 from omdjax.optimizers.adam import mirror_adam
 from omdjax.optimizers.descent import ftrl, mirror_descent
 from omdjax.optimizers.ensemble import ensemble
+from omdjax.optimizers.matching import regret_matching
 from omdjax.optimizers.named import (
     hedge,
     hypentropy_update,
@@ -30,6 +31,7 @@ __all__ = [
     "mirror_prox",
     "mirror_step",
     "multiplicative_weights",
+    "regret_matching",
     "spectral_hypentropy_update",
     "version_1_layout",
 ]

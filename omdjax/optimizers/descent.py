@@ -67,7 +67,7 @@ def mirror_descent(
         quantal response equilibria, and two-player zero-sum games, 2023. Stabilisation: Fang,
         Harvey, Portella and Friedlander, Online mirror descent and dual averaging, 2020.
     """
-    _check_switches(optimistic=optimistic, stabilized=stabilized)
+    check_switches(optimistic=optimistic, stabilized=stabilized)
     check_mask(mask, l1=l1)
     if share is not None and (optimistic or magnet is not None or stabilized):
         raise ValueError(
@@ -140,7 +140,7 @@ def ftrl(
     References:
         Nesterov, Primal-dual subgradient methods for convex problems, 2009.
     """
-    _check_switches(optimistic=optimistic)
+    check_switches(optimistic=optimistic)
     check_mask(mask, l1=l1)
     if not magnet is magnet_point is share is None:
         raise ValueError(
@@ -170,7 +170,7 @@ def build(
     return Optimizer(Algorithm(method, as_learning_rate(learning_rate), regularizer, domain))
 
 
-def _check_switches(**switches: Any) -> None:
+def check_switches(**switches: Any) -> None:
     for name, switch in switches.items():
         if switch is not None and not isinstance(switch, bool):
             raise TypeError(f"{name} must be True or False, not {switch!r}.")

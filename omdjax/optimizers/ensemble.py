@@ -13,7 +13,7 @@ from omdjax.optimizers.arguments import as_parameter
 from omdjax.optimizers.members import Members, members_of
 from omdjax.optimizers.mixer import Mixer
 from omdjax.optimizers.optimizer import Optimizer
-from omdjax.records import Record
+from omdjax.optimizers.transformation import Stepwise, Transformation
 from omdjax.regularizers import Regularizer
 
 
@@ -31,9 +31,13 @@ class EnsembleState(NamedTuple):
     meta: Any
 
 
-class Mixture(Record):
+class Mixture(Stepwise):
     members: Members
     meta: Any
+
+    @property
+    def domain(self) -> Domain:
+        return self.members.first.domain
 
     def init(self, params: Any) -> EnsembleState:
         params = jax.tree.map(lambda x: jnp.array(as_parameter(x)), params)
@@ -66,20 +70,6 @@ class Mixture(Record):
         shown = jax.tree.map(lambda x: jnp.where(has_failed, jnp.nan, x), point)
         return shown, EnsembleState(point, members, meta)
 
-    def update(self, updates: Any, state: EnsembleState, params: Any = None, **extra: Any) -> Any:
-        if params is None:
-            raise ValueError(
-                "This optimizer needs the parameters: call update(grads, state, params)."
-            )
-        params = jax.tree.map(lambda x: jnp.asarray(as_parameter(x)), params)
-        point, state = self.step(updates, state, params, **extra)
-        changes = jax.tree.map(_change, params, point)
-        landed = jax.tree.map(
-            lambda x, change, last: jnp.where(jnp.isnan(change), last, x + change),
-            *(params, changes, state.point),
-        )
-        return changes, state._replace(point=landed)
-
 
 def _linear_losses(grads: Any, points: Any, state: EnsembleState) -> jax.Array:
     """Measured from the mixed point, so that what the members share costs no digits."""
@@ -99,44 +89,12 @@ def _between(x: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:
     return x + jax.lax.stop_gradient(jnp.clip(x, lower, upper) - x)
 
 
-def _change(params: jax.Array, point: jax.Array) -> jax.Array:
-    """The update to `point`. It stops short of 0 if only rounding would land there."""
-    change = point - params
-    is_lost = (change == -params) & (point != 0)
-    return jnp.where(is_lost, change * (1 - float(jnp.finfo(change.dtype).eps)), change)
-
-
-@jax.tree_util.register_pytree_node_class
-class Ensemble(optax.GradientTransformationExtraArgs):
+class Ensemble(Transformation):
     """Like an `Optimizer`, it has `step`, and the `domain` of its members if they have one."""
-
-    mixture: Mixture
-
-    def __new__(cls, mixture: Mixture) -> "Ensemble":
-        own = tuple.__new__(cls, (getattr(mixture, name, None) for name in ("init", "update")))
-        own.mixture = mixture
-        return own
-
-    @property
-    def domain(self) -> Domain:
-        return self.mixture.members.first.domain
 
     @property
     def regularizer(self) -> Regularizer:
-        return self.mixture.members.first.regularizer
-
-    def step(self, grads: Any, state: EnsembleState, params: Any = None, **extra: Any) -> Any:
-        return self.mixture.step(grads, state, params, **extra)
-
-    def __getnewargs__(self) -> tuple[Mixture]:
-        return (self.mixture,)
-
-    def tree_flatten(self) -> tuple[tuple[Mixture], None]:
-        return (self.mixture,), None
-
-    @classmethod
-    def tree_unflatten(cls, _: None, children: Any) -> "Ensemble":
-        return cls(*children)
+        return self.algorithm.members.first.regularizer
 
 
 def ensemble(

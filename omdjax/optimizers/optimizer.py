@@ -22,6 +22,7 @@ from omdjax.optimizers.arguments import as_gradient, as_learning_rate, as_parame
 from omdjax.optimizers.rule import Rule
 from omdjax.optimizers.state import MirrorState, leaf_name
 from omdjax.optimizers.strengths import Strength
+from omdjax.optimizers.transformation import Transformation
 from omdjax.rates import Rate
 from omdjax.rates.base import Given
 from omdjax.regularizers import Regularizer
@@ -38,6 +39,10 @@ class Algorithm:
     learning_rate: Any
     regularizer: Regularizer
     domain: Domain
+
+    def on(self, domain: Domain) -> "Algorithm":
+        self.method.check(self.regularizer, domain)
+        return dataclasses.replace(self, domain=domain)
 
     def init(self, params: Any) -> MirrorState:
         count, states = jnp.zeros((), jnp.int32), []
@@ -202,8 +207,7 @@ def _empty(value: Any) -> LeafState:
     )
 
 
-@jax.tree_util.register_pytree_node_class
-class Optimizer(optax.GradientTransformationExtraArgs):
+class Optimizer(Transformation):
     """An optax transformation that also knows its geometry, and can return the new point.
 
     Put it last in an `optax.chain`: it owns the learning rate and the sign. `update` takes the same
@@ -219,11 +223,6 @@ class Optimizer(optax.GradientTransformationExtraArgs):
 
     algorithm: Algorithm
 
-    def __new__(cls, algorithm: Algorithm) -> "Optimizer":
-        optimizer = super().__new__(cls, algorithm.init, algorithm.update)
-        optimizer.algorithm = algorithm
-        return optimizer
-
     @property
     def regularizer(self) -> Regularizer:
         """The regularizer."""
@@ -233,6 +232,10 @@ class Optimizer(optax.GradientTransformationExtraArgs):
     def domain(self) -> Domain:
         """The domain; `unconstrained()` if none was given."""
         return self.algorithm.domain
+
+    @property
+    def ignores_offset(self) -> bool:
+        return self.algorithm.method.ignores_offset
 
     def step(
         self, grads: Any, state: MirrorState, params: Any = None, **extra: Any
@@ -249,16 +252,3 @@ class Optimizer(optax.GradientTransformationExtraArgs):
                 ignored.
         """
         return self.algorithm.step(grads, state, params, extra, as_update=False)
-
-    def __getnewargs__(self) -> tuple[Algorithm]:
-        return (self.algorithm,)
-
-    def tree_flatten(self) -> tuple[tuple[Algorithm], None]:
-        return (self.algorithm,), None
-
-    @classmethod
-    def tree_unflatten(cls, _: None, children: Any) -> Any:
-        (child,) = children  # Tools such as equinox put markers in its place.
-        optimizer = tuple.__new__(cls, (getattr(child, n, None) for n in ("init", "update")))
-        optimizer.algorithm = child
-        return optimizer

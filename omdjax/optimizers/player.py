@@ -46,13 +46,24 @@ class Player(Record):
     @property
     def ignores_offset(self) -> bool:
         """Whether a constant in a gradient is known to leave its steps on a simplex as they are."""
-        return self.takes_batches and self.optimizer.algorithm.method.ignores_offset
+        return getattr(self.optimizer, "ignores_offset", False)
 
     def init(self, point: jax.Array) -> Any:
         return self.optimizer.init(point)
 
     def init_at_minimum(self, zeros: jax.Array) -> Any:
-        return self.init(self.regularizer.inverse_map(zeros, self.domain))
+        if (point := self._usual_start(zeros)) is None:
+            point = self.regularizer.inverse_map(zeros, self.domain)
+        return self.init(point)
+
+    def init_near(self, wish: jax.Array) -> Any:
+        if (point := self._usual_start(wish)) is None:
+            point = self.regularizer.project(wish, self.domain)
+        return self.init(point)
+
+    def _usual_start(self, wish: jax.Array) -> jax.Array | None:
+        has_own = getattr(self.optimizer, "regularizer", None) is not None
+        return None if has_own else self.domain.start_near(wish)
 
     def step(self, grad: jax.Array, state: Any) -> tuple[jax.Array, Any]:
         return self.optimizer.step(grad, state)

@@ -95,6 +95,11 @@ def _records_failure(node: Any) -> bool:
     return "failure" in getattr(node, "_fields", ())
 
 
+def states_with_codes(tree: Any) -> list[Any]:
+    """The states of our optimizers, wherever they lie in it."""
+    return list(filter(_records_failure, jax.tree.leaves(tree, is_leaf=_records_failure)))
+
+
 def check(state: Any) -> None:
     """Raises if any step has failed. Call it outside `jit`.
 
@@ -114,7 +119,7 @@ def check(state: Any) -> None:
         Traceback (most recent call last):
         ValueError: A step failed for params: the gradient was NaN...
     """
-    states = list(filter(_records_failure, jax.tree.leaves(state, is_leaf=_records_failure)))
+    states = states_with_codes(state)
     if not states:
         raise TypeError(
             "check needs the state of an omdjax optimizer, but this holds none. For a layer, use"

@@ -1,5 +1,6 @@
 """`Regularizer`, and the built-in potentials."""
 
+from omdjax.regularizers.dilation import dilated
 from omdjax.regularizers.matrix import log_det, matrix_tsallis, singular, spectral, von_neumann
 from omdjax.regularizers.regularizer import Regularizer
 from omdjax.regularizers.vector import (
@@ -16,6 +17,7 @@ from omdjax.regularizers.vector import (
 
 __all__ = [
     "Regularizer",
+    "dilated",
     "euclidean",
     "fermi_dirac",
     "hypentropy",

@@ -124,7 +124,7 @@ def play_until(
             state, records, played, taken, _ = position
             length = jnp.minimum(stops[taken], limit) - played
             if game.rounds_per_test is not None:
-                length = jnp.minimum(length, game.rounds_per_test)
+                length = jnp.minimum(length, game.rounds_per_test - played % game.rounds_per_test)
             state = repeat(game.play_round, state, length, is_alone=is_alone)
             played += length
             record = game.record(state, played)

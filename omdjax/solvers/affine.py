@@ -7,11 +7,14 @@ import jax.numpy as jnp
 from jax import lax
 
 from omdjax.compiler.reductions import largest, total
+from omdjax.solvers import equations
 from omdjax.solvers.box import Problem, Solution, respond
-from omdjax.solvers.equations import Matrix, gram_solver
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.floats import clamp, divide_or_zero, eps
+from omdjax.solvers.flows import Flows
 from omdjax.solvers.implicit import with_tangent
+
+Matrix = equations.Matrix | Flows
 
 _MOST_TRIALS = 600
 _ON_PATH, _NEAR_PATH = 0.02, 0.3  # The drift from which to advance, and that an advance may cause.
@@ -74,7 +77,7 @@ def _search(problem: Problem, matrix: Matrix, target: jax.Array) -> Any:
 
         sensitivity, residual = problem.sensitivity(path.dual, path.x), excess(path.x)
         moved = sensitivity * jnp.where(jnp.isinf(base), 0.0, base - path.dual)
-        step = gram_solver(matrix, problem.weigh(sensitivity))(residual + matrix.times(moved))
+        step = matrix.solver(problem.weigh(sensitivity))(residual + matrix.times(moved))
         step *= jnp.where(advances, 1.0, path.damping)
         dual = base - pull(step)
         x = problem.point(dual, path.x)
@@ -128,6 +131,6 @@ def _tangent(inputs: Any, changes: Any, answer: Any) -> Any:
     change = change._replace(theta=change.theta - pull)
     sensitivity, move = respond(problem, change, dual, x)
     excess = jax.jvp(type(matrix).times, (matrix, x), (matrix_change, move))[1] - target_change
-    step = gram_solver(matrix, problem.weigh(sensitivity))(excess)
+    step = matrix.solver(problem.weigh(sensitivity))(excess)
     push = problem.weigh(matrix.transposed_times(step))
     return move - sensitivity * push, change.theta - push, step, jnp.zeros_like(miss)

@@ -56,6 +56,10 @@ class Dense(NamedTuple):
             return reductions.total(weighted * lift(self.entries, weighted))
         return self.times(weighted)
 
+    def solver(self, weights: jax.Array) -> Callable[[jax.Array], jax.Array]:
+        """Solves `gram(weights) @ y = r`."""
+        return gram_solver(self, weights)
+
 
 class _Lines(NamedTuple):
     """The rows of a sparse matrix, padded with zeros to one length."""
@@ -122,6 +126,9 @@ class Sparse(NamedTuple):
         half = jnp.zeros_like(diagonal, shape=(*weights.shape[:-1], order, order))
         half = half.at[..., indices[:, first], indices[:, second]].add(pairs)
         return half + half.mT + diagonal * lift(jnp.eye(order), half)
+
+    def solver(self, weights: jax.Array) -> Callable[[jax.Array], jax.Array]:
+        return gram_solver(self, weights)
 
 
 Matrix = Dense | Sparse

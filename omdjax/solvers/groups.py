@@ -102,13 +102,18 @@ class Segments(Groups):
         return of_point(x, labels)
 
     def _long_sum(self, x: jax.Array) -> jax.Array:
-        """A scatter adds one entry after another. On a coarse grid, that rounds nothing."""
-        fixed = lax.stop_gradient(x)
-        unit = 4 * self._reduced(jnp.abs(fixed), "add", 0)
-        unit = power_of_two(binade(unit), x) * eps(x)
-        coarse = jnp.round(fixed / unit) * unit
-        coarse = jnp.where(jnp.isfinite(coarse), coarse, 0.0)
+        coarse = on_exact_grid(x, self._reduced(jnp.abs(lax.stop_gradient(x)), "add", 0))
         return self._reduced(coarse, "add", 0) + self._reduced(x - coarse, "add", 0)
+
+
+def on_exact_grid(x: jax.Array, bound: jax.Array) -> jax.Array:
+    """The leading bits of `x`, as constants, whose sums up to `bound` round nothing.
+
+    A scatter adds one entry after another, and would lose digits of a long sum.
+    """
+    unit = power_of_two(binade(4 * bound), x) * eps(x)
+    coarse = jnp.round(lax.stop_gradient(x) / unit) * unit
+    return jnp.where(jnp.isfinite(coarse), coarse, 0.0)
 
 
 _TRUSTED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
