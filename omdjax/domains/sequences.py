@@ -14,6 +14,7 @@ from omdjax.solvers.affine import on_affine
 from omdjax.solvers.box import Problem, Solution
 from omdjax.solvers.curves import Bounds
 from omdjax.solvers.flows import Flows
+from omdjax.solvers.interior import search_tree
 from omdjax.solvers.levels import Slice
 from omdjax.solvers.tree import Tree, pick
 
@@ -44,7 +45,10 @@ class Treeplex(Domain):
         return np.zeros(()), None  # type: ignore[return-value]
 
     def maximize(self, problem: Problem) -> Solution:
-        return on_affine(problem.nonnegative(), Flows(self.tree), self._source(problem.theta))
+        rates = problem.weigh(jnp.ones_like(problem.theta))
+        level = self.ignored_level(jax.lax.stop_gradient(-problem.theta / rates))
+        problem = problem._replace(theta=problem.theta + rates * level).nonnegative()
+        return on_affine(problem, Flows(self.tree), self._source(level), search_tree)
 
     def equations(self, x: jax.Array) -> jax.Array:
         return Flows(self.tree).times(x) - self._source(x)

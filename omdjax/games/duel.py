@@ -156,9 +156,10 @@ class Duel(Game):
         places = jnp.arange(len(records.played), dtype=jnp.int32)
         places = jnp.minimum(places, lax.argmax(records.played, 0, jnp.int32))
         rounds, (gaps, last_gaps) = records.played[places], records.gaps[places].T
-        averages = self.players.split(self._averages(state, rounds[-1]))
+        row, column = self.players.split(self._averages(state, rounds[-1]))
+        last_row, last_column = self.players.split(self.players.joined(state.players))
         # At an equilibrium, a small change of either strategy leaves the value as it is.
-        row, column = averages if self.rules.is_smooth else lax.stop_gradient(averages)
-        value = self.offset + matmul(self.payoff.column_losses(row), column)
-        last = self.players.split(self.players.joined(state.players))
-        return Solution(*averages, gaps[-1], value, *last, rounds, gaps, last_gaps[-1], last_gaps)
+        x, y = (row, column) if self.rules.is_smooth else lax.stop_gradient((row, column))
+        value = self.offset + matmul(self.payoff.column_losses(x), y)
+        averages = row, column, gaps[-1], value
+        return Solution(*averages, last_row, last_column, rounds, gaps, last_gaps[-1], last_gaps)

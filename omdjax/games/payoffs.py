@@ -123,7 +123,7 @@ def _if_sparse(values: Any) -> SparsePayoff | None:
     if isinstance(values, sparse.BCOO) and values.ndim == values.n_sparse == 2:
         if not is_concrete(values.indices):
             values = values.sum_duplicates(nse=values.nse)
-        return _of_entries(values.data, *values.indices.T, values.shape)
+        return _of_entries(values.data, values.indices.T, values.shape)
     if not scipy.sparse.issparse(values):
         values = as_array(values, "`payoff`")
         if not is_concrete(values) or len(getattr(values, "devices", tuple)()) > 1:
@@ -138,15 +138,15 @@ def _if_sparse(values: Any) -> SparsePayoff | None:
         index = [int(line[first]) for line in matrix.coords]
         raise ValueError(f"`payoff` is not finite at index {index}. Replace that entry.")
     dtype = values.dtype if values.dtype == np.float32 else matrix.dtype
-    return _of_entries(matrix.data.astype(dtype), *matrix.coords, matrix.shape)
+    return _of_entries(matrix.data.astype(dtype), np.array(matrix.coords), matrix.shape)
 
 
-def _of_entries(entries: Any, rows: Any, columns: Any, shape: Any) -> SparsePayoff:
+def _of_entries(entries: Any, places: Any, shape: Any) -> SparsePayoff:
     if not len(entries):
-        entries, rows, columns = np.zeros(1, entries.dtype), np.zeros(1, int), np.zeros(1, int)
+        entries, places = np.zeros(1, entries.dtype), np.zeros((2, 1), int)
     longest = max(shape)
-    if is_concrete((rows, columns)):
-        rows, columns = (np.asarray(lines, np.int32) for lines in (rows, columns))
-        longest = max(np.bincount(lines).max() for lines in (rows, columns))
-    are_short = bool(longest <= MANY_CHILDREN)
-    return SparsePayoff(as_payoff("payoff", entries, 1), rows, columns, tuple(shape), are_short)
+    if is_concrete(places):
+        places = np.asarray(places, np.int32)
+        longest = max(np.bincount(lines).max() for lines in places)
+    entries, are_short = as_payoff("payoff", entries, 1), bool(longest <= MANY_CHILDREN)
+    return SparsePayoff(entries, places[0], places[1], tuple(shape), are_short)

@@ -104,7 +104,7 @@ def solve(
     state, recorded = play(game, first, stops, progress)
     solution = report_failure(call(Duel.solution, game, state, recorded), state.players)
     solution = _checked(solution, recorded)
-    if rounds is None and is_concrete(solution) and not solution.gap <= float(tolerance):
+    if rounds is None and is_concrete(solution) and not solution.gap <= tolerance:
         error = NotConverged(
             f"After {_MOST_ROUNDS:,} rounds the gap is {solution.gap:.3g}, and the tolerance"
             f" {tolerance:.3g}. Give `rounds`, loosen it, use the default learners, or enable"

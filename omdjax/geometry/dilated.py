@@ -126,7 +126,8 @@ class Dilated(Geometry):
         curve = self.local.curve(sizes, like)
         total = jnp.where(lift(sizes, like) == 1, 0.5, 1.0).astype(like.dtype)
         bounds = lift(0.0, like), lift(jnp.inf, like)
-        segments = {"ids": groups.labels, "are_segments_short": groups.are_short}
+        ids = lax.expand_dims(groups.labels, range(like.ndim - 1))
+        segments = {"ids": ids, "are_segments_short": groups.are_short}
         domain = Ragged(total, *bounds, is_floored=False, is_capped=False, **segments)
         return Separable(self.local.forms[0], curve, domain)
 

@@ -105,8 +105,8 @@ def _posed(objective: Any, start: Any, regularizers: Any, domains: Any, l1: Any)
     strengths = [None] * len(leaves) if l1 is None else trees.spread("l1", l1, start)
     settings, regions = [], []
     for path, leaf, regularizer, domain, strength in zip(
-        *(paths, leaves, _for_each_leaf("regularizer", regularizers, start)),
-        *(_for_each_leaf("domain", domains, start), strengths),
+        *(paths, leaves, trees.for_each_leaf("regularizer", regularizers, start)),
+        *(trees.for_each_leaf("domain", domains, start), strengths),
         strict=True,
     ):
         with naming("start" + jax.tree_util.keystr(path)):
@@ -119,24 +119,6 @@ def _posed(objective: Any, start: Any, regularizers: Any, domains: Any, l1: Any)
     if not callable(objective):
         raise TypeError(f"objective must be a function of the point, not {objective!r}.")
     return Problem(stage_objective("objective", objective, start), settings, regions, list(leaves))
-
-
-def _for_each_leaf(name: str, prefix: Any, start: Any) -> list[Any]:
-    def is_part(node: Any) -> bool:
-        return node is None or isinstance(node, Domain)
-
-    def repeated(part: Any, subtree: Any) -> list[Any]:
-        return [part] * len(jax.tree.leaves(subtree))
-
-    parts = jax.tree.leaves(prefix, is_part)
-    structure: Any = jax.tree.structure(prefix, is_part)
-    try:
-        return [p for ps in map(repeated, parts, structure.flatten_up_to(start)) for p in ps]
-    except ValueError:
-        raise ValueError(
-            f"{name} must be one for all leaves, or a tree with the structure of start,"
-            f" {jax.tree.structure(start)}."
-        ) from None
 
 
 def _as_strength(strength: Any, regularizer: Regularizer, domain: Domain, setting: Any) -> Any:

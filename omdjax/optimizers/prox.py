@@ -1,5 +1,6 @@
 """Mirror-prox, for saddle points and other monotone operators."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,11 +9,12 @@ import jax.numpy as jnp
 
 from omdjax.domains import Domain
 from omdjax.inputs import as_count, working_dtype
+from omdjax.optimizers import trees
 from omdjax.optimizers.descent import mirror_descent
 from omdjax.optimizers.optimizer import Optimizer
 from omdjax.optimizers.state import MirrorState
 from omdjax.rates import Rate
-from omdjax.records import pytree
+from omdjax.records import Record, pytree
 from omdjax.regularizers import Regularizer
 from omdjax.regularizers.regularizer import as_regularizer
 from omdjax.rounds import Game, play
@@ -30,7 +32,7 @@ class MirrorProxResult(NamedTuple):
 
     average: Any
     last: Any
-    state: MirrorState
+    state: Any
 
 
 def mirror_prox(
@@ -38,7 +40,7 @@ def mirror_prox(
     start: Any,
     learning_rate: Any,
     regularizer: Regularizer,
-    domain: Domain | None = None,
+    domain: Domain | Any = None,
     *,
     rounds: int,
 ) -> MirrorProxResult:
@@ -53,7 +55,7 @@ def mirror_prox(
         start: The first point: an array or a tree, with one leaf for each player.
         learning_rate: A number or a schedule.
         regularizer: The regularizer of each leaf.
-        domain: The domain of each leaf.
+        domain: The domain of all leaves, or a tree of them.
         rounds: The number of rounds.
 
     Examples:
@@ -71,7 +73,13 @@ def mirror_prox(
     rounds = as_count("rounds", rounds)
     if isinstance(learning_rate, Rate):
         raise TypeError("mirror_prox needs one rate for both half steps: a number or a schedule.")
-    optimizer = mirror_descent(learning_rate, as_regularizer(regularizer).held_constant(), domain)
+    regularizer = as_regularizer(regularizer).held_constant()
+    make = functools.partial(mirror_descent, learning_rate, regularizer)
+    optimizer: Any
+    if domain is None or isinstance(domain, Domain):
+        optimizer = make(domain)
+    else:
+        optimizer = _Apart([make(each) for each in trees.for_each_leaf("domain", domain, start)])
     first = optimizer.init(start)
     sums = jax.tree.map(
         lambda x: Sum.zeros_like(jnp.asarray(x, working_dtype(x.dtype))), first.point
@@ -83,12 +91,34 @@ def mirror_prox(
     return MirrorProxResult(average, last, state)
 
 
+class _ApartState(NamedTuple):
+    point: Any
+    leaves: list[MirrorState]
+
+
+class _Apart(Record):
+    """An optimizer for each leaf."""
+
+    optimizers: list[Optimizer]
+
+    def init(self, params: Any) -> _ApartState:
+        leaves, structure = jax.tree.flatten(params)
+        states = [each.init(leaf) for each, leaf in zip(self.optimizers, leaves, strict=True)]
+        return _ApartState(jax.tree.unflatten(structure, [s.point for s in states]), states)
+
+    def step(self, grads: Any, state: _ApartState) -> tuple[Any, _ApartState]:
+        leaves = trees.leaves_of("The operator's result", grads, state.point)
+        stepped = list(map(Optimizer.step, self.optimizers, leaves, state.leaves))
+        point = jax.tree.unflatten(jax.tree.structure(state.point), [x for x, _ in stepped])
+        return point, _ApartState(point, [own for _, own in stepped])
+
+
 @pytree
 class _Lookahead(Game):
     """Its state is the point, the optimizer's state, and the sum of the midpoints."""
 
     operator: Callable[[Any], Any]
-    optimizer: Optimizer
+    optimizer: Optimizer | _Apart
 
     def play_round(self, state: Any) -> Any:
         point, inner, sums = state

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import optax
 
+from omdjax.domains import Domain
 from omdjax.inputs import as_inexact
 from omdjax.methods import LeafState
 from omdjax.optimizers.state import ExtendedState, MirrorState
@@ -57,6 +58,17 @@ def spread(
 
     arrays = (shared(convert(part)) for part in parts)
     return [array for array, count in zip(arrays, counts, strict=True) for _ in range(count)]
+
+
+def for_each_leaf(name: str, prefix: Any, start: Any) -> list[Any]:
+    """A regularizer or a domain for each leaf, from a prefix of the tree `start`."""
+    parts, structure = jax.tree.flatten(prefix, lambda n: n is None or isinstance(n, Domain))
+    if not (subtrees := _covered_by(jax.tree.unflatten(structure, [0] * len(parts)), start)):
+        raise ValueError(
+            f"{name} must be one for all leaves, or a tree with the structure of start,"
+            f" {jax.tree.structure(start)}."
+        )
+    return [part for part, tree in zip(parts, subtrees, strict=True) for _ in jax.tree.leaves(tree)]
 
 
 def _covered_by(prefix: Any, params: Any) -> list[Any]:

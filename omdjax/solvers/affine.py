@@ -20,10 +20,11 @@ _MOST_TRIALS = 600
 _ON_PATH, _NEAR_PATH = 0.02, 0.3  # The drift from which to advance, and that an advance may cause.
 
 
-def on_affine(problem: Problem, matrix: Matrix, target: jax.Array) -> Solution:
+def on_affine(problem: Problem, matrix: Matrix, target: jax.Array, search: Any = None) -> Solution:
     """Maximises over the points between the problem's bounds with `matrix @ x == target`."""
     inputs = problem, matrix, target
-    x, dual, _, miss = with_tangent(_tangent, inputs, _search(*lax.stop_gradient(inputs)))
+    answer = (search or follow_path)(*lax.stop_gradient(inputs))
+    x, dual, _, miss = with_tangent(_tangent, inputs, answer)
     failure = flag(~(lax.stop_gradient(miss) <= 1), Failure.NOT_CONVERGED)
     return Solution.unshifted(x, clamp(dual, *problem.dual_bounds), failure)
 
@@ -45,7 +46,7 @@ class _Path(NamedTuple):
     miss: jax.Array  # the same in units of what the answer is allowed
 
 
-def _search(problem: Problem, matrix: Matrix, target: jax.Array) -> Any:
+def follow_path(problem: Problem, matrix: Matrix, target: jax.Array) -> Any:
     curve, theta, magnitudes = problem.curve, problem.theta, matrix.map(jnp.abs)
     guess = clamp(curve.start(problem.guess + jnp.zeros_like(theta)), problem.lower, problem.upper)
     start = curve.dual(guess)

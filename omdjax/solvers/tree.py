@@ -14,7 +14,7 @@ from jax import lax
 
 from omdjax.records import Record, static
 from omdjax.solvers import floats
-from omdjax.solvers.groups import SHORT_SEGMENT, Segments
+from omdjax.solvers.groups import SHORT_SEGMENT, Segments, on_exact_grid
 from omdjax.solvers.implicit import with_derivative_of
 from omdjax.solvers.levels import Slice, cut
 
@@ -53,9 +53,15 @@ class Tree(Record):
         places = np.zeros(len(infosets) + 1, np.int32)
         places[listed] = np.arange(len(listed))
         census = zip(*(part.tolist() for part in np.unique(sizes, return_counts=True)), strict=True)
-        firsts = np.unique(infosets, return_index=True)[1]
-        columns = (part.astype(np.int32) for part in (infosets, parents, sizes[infosets], firsts))
-        return cls(*columns, stacks, places[:-1], tuple(census))
+        return cls(
+            infosets=infosets.astype(np.int32),
+            parents=parents.astype(np.int32),
+            sizes=sizes[infosets].astype(np.int32),
+            firsts=np.unique(infosets, return_index=True)[1].astype(np.int32),
+            stacks=stacks,
+            places=places[:-1],
+            census=tuple(census),
+        )
 
     @property
     def groups(self) -> Segments:
@@ -92,7 +98,7 @@ class Tree(Record):
 
         def fall(values: jax.Array, at: Slice) -> tuple[jax.Array, None]:
             new = visit(at, pick(values, at.parents))
-            return values.at[..., at.sequences].set(new, **_PAST_THE_END), None
+            return values.at[..., at.sequences].set(new, unique_indices=True, **_PAST_THE_END), None
 
         for stack in self.stacks:
             values, _ = lax.scan(fall, values, stack)
@@ -135,5 +141,7 @@ def pick(x: Any, indices: Any, fill: Any = 0) -> jax.Array:
 
 def _hand_up(scores: jax.Array, at: Slice, shares: jax.Array) -> jax.Array:
     if at.siblings is not None:
-        shares = at.once(Segments(at.siblings, False).total(shares), at.siblings)
+        plain, careful = Segments(at.siblings, are_short=True), Segments(at.siblings, False)
+        coarse = on_exact_grid(shares, plain.total(jnp.abs(lax.stop_gradient(shares))))
+        shares = at.once(plain.total(coarse) + careful.total(shares - coarse), at.siblings)
     return scores.at[..., at.parents].add(shares, **_PAST_THE_END)
