@@ -13,6 +13,7 @@ SUITES = [
     "models",
     "simulation",
     "online",
+    "trees",
     "applications",
 ]
 if jax.default_backend() != "cpu":

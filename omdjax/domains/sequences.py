@@ -30,6 +30,9 @@ class Treeplex(Domain):
     def size(self) -> int:
         return len(self.tree.infosets)
 
+    def __repr__(self) -> str:
+        return f"Treeplex({self.size} sequences, {len(self.tree.firsts) - 1} decision points)"
+
     def fit(self, layout: Layout) -> Self:
         if layout.size != self.size:
             raise ValueError(

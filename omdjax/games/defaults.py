@@ -12,6 +12,7 @@ from omdjax import rates
 from omdjax.domains import Domain, Treeplex
 from omdjax.games.cfr import counterfactual
 from omdjax.games.payoffs import Payoff
+from omdjax.inputs import holds, is_concrete
 from omdjax.optimizers import mirror_descent, regret_matching
 from omdjax.regularizers import euclidean, negative_entropy
 from omdjax.solvers import floats
@@ -21,7 +22,16 @@ _POWER_STEPS = 24
 
 
 def are_simplices(domains: Sequence[Domain]) -> bool:
-    return all(domain.holds_probabilities for domain in domains)
+    """Whether their points are known to be probabilities."""
+    return all(
+        domain.holds_probabilities and is_concrete(domain.mass) and not _may_be_negative(domain)
+        for domain in domains
+    )
+
+
+def _may_be_negative(domain: Domain) -> bool:
+    floor = domain.bounds()[0]
+    return floor is None or holds(floor, lambda floor: (floor < 0).any())
 
 
 def default_play(payoff: Payoff, domains: Sequence[Domain]) -> tuple[Payoff, list[Any]]:

@@ -18,6 +18,7 @@ from omdjax.records import pytree, static
 from omdjax.rounds import Game
 from omdjax.rounds.stretches import STRETCH
 from omdjax.solvers.compensated import Sum
+from omdjax.solvers.implicit import with_tangent
 
 
 class Solution(NamedTuple):
@@ -158,8 +159,25 @@ class Duel(Game):
         rounds, (gaps, last_gaps) = records.played[places], records.gaps[places].T
         row, column = self.players.split(self._averages(state, rounds[-1]))
         last_row, last_column = self.players.split(self.players.joined(state.players))
-        # At an equilibrium, a small change of either strategy leaves the value as it is.
-        x, y = (row, column) if self.rules.is_smooth else lax.stop_gradient((row, column))
-        value = self.offset + matmul(self.payoff.column_losses(x), y)
-        averages = row, column, gaps[-1], value
+        value = _paid(self.payoff, row, column)
+        if not self.rules.is_smooth:
+            inputs = self.payoff, self.domains, row, column
+            value = with_tangent(_change_at_equilibrium, inputs, lax.stop_gradient(value))
+        averages = row, column, gaps[-1], self.offset + value
         return Solution(*averages, last_row, last_column, rounds, gaps, last_gaps[-1], last_gaps)
+
+
+def _paid(payoff: Payoff, row: jax.Array, column: jax.Array) -> jax.Array:
+    return matmul(payoff.column_losses(row), column)
+
+
+def _change_at_equilibrium(inputs: Any, changes: Any, _: jax.Array) -> jax.Array:
+    """By the envelope theorem, how the strategies change does not count."""
+    payoff, _, row, column = inputs
+    losses = payoff.row_losses(column), payoff.column_losses(row)
+
+    def value(payoff: Payoff, domains: Sequence[Domain]) -> jax.Array:
+        first, second = map(Domain.linear_minimum, domains, losses)
+        return _paid(payoff, row, column) - first + second
+
+    return jax.jvp(value, inputs[:2], changes[:2])[1]

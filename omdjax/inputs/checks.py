@@ -1,8 +1,9 @@
 """Checks of numeric arguments, made where their values are known."""
 
+import contextlib
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax.numpy as jnp
@@ -83,3 +84,14 @@ def dual_exponent(p: Any) -> Any:
     if value is not None and not 1 < value <= 2:
         raise ValueError(f"`p` must satisfy 1 < p <= 2, but is {value}.")
     return p / (p - 1)
+
+
+@contextlib.contextmanager
+def naming(subject: str) -> Iterator[None]:
+    """Adds a name, such as a leaf's, to the errors that bad input raises."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        if type(error) in (ValueError, TypeError) and len(error.args) == 1:
+            error.args = (f"For {subject}: {error}",)
+        raise

@@ -10,7 +10,7 @@ from jax import lax
 from omdjax.compiler.precision import full_precision
 from omdjax.compiler.staging import stage_objective
 from omdjax.domains import Domain
-from omdjax.inputs import as_count, as_inexact, is_concrete, nonnegative, working_dtype
+from omdjax.inputs import as_count, as_inexact, is_concrete, naming, nonnegative, working_dtype
 from omdjax.methods import Descent
 from omdjax.methods.l1 import L1
 from omdjax.minimization.derivatives import differentiable
@@ -20,7 +20,7 @@ from omdjax.minimization.regions import region_of
 from omdjax.minimization.result import Minimum, NotConverged, Verdict
 from omdjax.minimization.search import search
 from omdjax.optimizers import trees
-from omdjax.optimizers.arguments import is_list_of_numbers, naming
+from omdjax.optimizers.arguments import is_list_of_numbers
 from omdjax.regularizers import Regularizer
 from omdjax.regularizers.regularizer import as_domain, as_regularizer
 

@@ -1,7 +1,5 @@
 """The checks on what a step is given."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -52,14 +50,3 @@ def is_list_of_numbers(node: Any) -> bool:
     return type(node) in (list, tuple) and all(
         jnp.ndim(part) == 0 for part in jax.tree.leaves(node)
     )
-
-
-@contextlib.contextmanager
-def naming(leaf: str) -> Iterator[None]:
-    """Adds the leaf's name to the errors that bad input raises."""
-    try:
-        yield
-    except (ValueError, TypeError) as error:
-        if type(error) in (ValueError, TypeError) and len(error.args) == 1:
-            error.args = (f"For {leaf}: {error}",)
-        raise

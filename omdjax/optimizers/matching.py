@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from omdjax.domains import Domain, box, simplex
-from omdjax.inputs import as_wide, holds
-from omdjax.optimizers.arguments import as_gradient, naming
+from omdjax.inputs import as_wide, holds, naming
+from omdjax.optimizers.arguments import as_gradient
 from omdjax.optimizers.descent import check_switches, ftrl, mirror_descent
 from omdjax.optimizers.optimizer import Optimizer
 from omdjax.optimizers.state import MirrorState, leaf_name

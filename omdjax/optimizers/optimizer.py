@@ -15,10 +15,10 @@ from omdjax.compiler.meshes import sharded_like
 from omdjax.compiler.precision import full_precision
 from omdjax.compiler.reads import values_read_by
 from omdjax.domains import Domain
-from omdjax.inputs import holds
+from omdjax.inputs import holds, naming
 from omdjax.methods import LeafState, Method
 from omdjax.optimizers import leaf, trees
-from omdjax.optimizers.arguments import as_gradient, as_learning_rate, as_parameter, naming
+from omdjax.optimizers.arguments import as_gradient, as_learning_rate, as_parameter
 from omdjax.optimizers.rule import Rule
 from omdjax.optimizers.state import MirrorState, leaf_name
 from omdjax.optimizers.strengths import Strength

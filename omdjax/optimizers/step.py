@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from omdjax.compiler.meshes import sharded_like
 from omdjax.compiler.precision import full_precision
 from omdjax.domains import Domain
-from omdjax.inputs import as_array, as_inexact
+from omdjax.inputs import as_array, as_inexact, naming
 from omdjax.methods import Descent
 from omdjax.optimizers import leaf
 from omdjax.optimizers.arguments import (
@@ -16,7 +16,6 @@ from omdjax.optimizers.arguments import (
     as_learning_rate,
     as_parameter,
     is_list_of_numbers,
-    naming,
 )
 from omdjax.optimizers.rule import Rule
 from omdjax.rates import Rate

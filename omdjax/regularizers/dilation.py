@@ -14,7 +14,7 @@ from omdjax.domains.layout import Layout
 from omdjax.geometry.base import Geometry
 from omdjax.geometry.dilated import Dilated
 from omdjax.geometry.setting import Setting
-from omdjax.inputs import is_concrete, positive, working_dtype
+from omdjax.inputs import is_concrete, naming, positive, working_dtype
 from omdjax.potentials.decisions import LocalPotential
 from omdjax.potentials.potential import Potential
 from omdjax.potentials.probing import Traits
@@ -92,7 +92,8 @@ class Dilation(Regularizer):
 
     def _at(self, size: int, dtype: np.dtype) -> Potential:
         like = jax.ShapeDtypeStruct((size,), dtype)
-        potential = self._local.bind(like, simplex() if size > 1 else None).potential
+        with naming(f"a decision point with {size} actions"):
+            potential = self._local.bind(like, simplex() if size > 1 else None).potential
         if size > 1 and not (potential.is_separable and potential.is_symmetric):
             raise ValueError(_NOT_SEPARABLE)
         return potential

@@ -80,8 +80,10 @@ def _rows(levels: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """The slice of each entry, whose decision point begins at `starts`, at the cheapest width."""
     widths, longest = np.bincount(levels), (np.arange(len(starts)) - starts).max()
 
+    overhead = max(_COST_OF_A_SLICE, len(levels) // 128)  # A GPU needs few slices, and wide ones.
+
     def cost(stride: int) -> int:
-        return np.sum(-(-widths // stride)) * (stride + longest + _COST_OF_A_SLICE)
+        return np.sum(-(-widths // stride)) * (stride + longest + overhead)
 
     stride = min(np.unique(-(-np.unique(widths)[:, None] // np.arange(1, 9))), key=cost)
     pieces = (starts - _first_of_run(levels)) // stride

@@ -31,12 +31,11 @@ def test_updates_of_a_tree_of_batches(plus, optimistic):
 
 
 def test_equal_losses_and_a_large_offset_change_nothing():
-    optimizer = omd.regret_matching()
-    state = optimizer.init(START)
-    assert_array_equal(optimizer.step(np.full((2, 5), 0.1, np.float32), state)[0], START)
-    assert_allclose(
-        optimizer.step(LOSSES[0] + 1e9, state)[0], optimizer.step(LOSSES[0], state)[0], atol=1e-6
-    )
+    def step(losses):
+        return omd.regret_matching().step(losses, omd.regret_matching().init(START))[0]
+
+    assert_array_equal(step(np.full((2, 5), 0.1, np.float32)), START)
+    assert_allclose(step(LOSSES[0] + 1e9), step(LOSSES[0]), atol=1e-6)
 
 
 @pytest.mark.slow

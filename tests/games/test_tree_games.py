@@ -130,6 +130,18 @@ def test_the_derivative_in_sparse_payoffs_in_float32():
 
 
 @pytest.mark.slow
+def test_the_derivative_of_the_value_in_the_domains(x64):
+    """On simplices with these totals, the value is their product times that of the usual game."""
+
+    def value(totals):
+        domains = [omd.simplex(total) for total in totals]
+        return games.solve([[12.0, 9], [9, 11]], domains=domains, tolerance=1e-4).value
+
+    found, gradient = jax.value_and_grad(value)(np.array([2.0, 0.5]))
+    assert_allclose([found, *gradient], 10.2 * np.array([1, 0.5, 2]), rtol=1e-4)
+
+
+@pytest.mark.slow
 def test_derivatives_go_through_the_rounds_of_smooth_learners(x64):
     toward = np.random.default_rng(3).normal(size=KUHN.payoff.shape)
 
