@@ -68,7 +68,7 @@ def _match(player, state, other, trust):
             regrets[s] = max(regrets[s] + regret, np.float32(0))
             losses[s] = max(regrets[s] + trust * regret, np.float32(0))
             total += losses[s]
-        if total > 0:
+        if total > 1e-30:
             for s in range(ends[j], ends[j + 1]):
                 behaviour[s] = losses[s] / total
     _multiply_out(player, behaviour, x)

@@ -9,7 +9,7 @@ import omdjax as omd
 from benchmarks import tree_baselines as baselines
 from benchmarks.harness import Job, Rival, Row, close, compare, finite, median_times
 
-GAP = 1e-3
+GAP, TRUST = 1e-3, 0.2
 GAMES = {
     "Kuhn": "kuhn_poker",
     "Leduc": "leduc_poker",
@@ -32,8 +32,8 @@ def to_a_gap(title: str, game: Any) -> Iterator[Row]:
     def both_reach_it(*answers: Any) -> None:
         assert max(map(gap, answers)) <= 1.001 * GAP
 
-    rounds = next(n for n in range(32, 10**4, 32) if gap(baselines.cfr(players, n, 1 / 3)) <= GAP)
-    numba = Job(partial(baselines.cfr, players, rounds, 1 / 3), "numba")
+    rounds = next(n for n in range(32, 2000, 32) if gap(baselines.cfr(players, n, TRUST)) <= GAP)
+    numba = Job(partial(baselines.cfr, players, rounds, TRUST), "numba")
     row = compare(title, Job(solve), numba, agree=both_reach_it)
     if find_spec("LiteEFG"):
         seconds = baselines.liteefg_seconds(game.game, GAP)
@@ -53,14 +53,11 @@ def magnetic_rounds(title: str, game: Any, rounds: int) -> Iterator[Row]:
         solve = partial(omd.games.solve, game.payoff, magnet, domains=game.domains, records=1)
         return Job(lambda: solve(rounds=rounds)[4:6], name, rounds)
 
-    entropy = job(omd.negative_entropy(), "entropy")
-    numba = Job(
-        partial(baselines.magnetic, baselines.layout(game), rounds, 0.1, 0.05), "numba", rounds
-    )
+    entropy, soft = job(omd.negative_entropy(), "entropy"), job(omd.soft_exploration(0.01))
+    by_hand = partial(baselines.magnetic, baselines.layout(game), rounds, 0.1, 0.05)
+    numba = Job(by_hand, "numba", rounds)
     yield compare(f"A magnetic round, {title}", entropy, numba, agree=close(atol=2e-4))
-    yield compare(
-        "The same, soft exploration", job(omd.soft_exploration(0.01)), entropy, agree=finite
-    )
+    yield compare("The same, soft exploration", soft, entropy, agree=finite)
 
 
 def rows() -> Iterator[Row]:

@@ -1,6 +1,7 @@
 """How a zero-sum game is played if the user names no learner. Nothing here needs tuning."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from omdjax.optimizers import mirror_descent, regret_matching
 from omdjax.regularizers import euclidean, negative_entropy
 from omdjax.solvers import floats
 
-_TRUST = 1 / 3  # Full optimism is quickest on some games, and twice as slow as none on poker.
+_TRUST = 0.2  # This much optimism has most of its gain. All of it would slow poker down.
 _POWER_STEPS = 24
 
 
@@ -51,9 +52,13 @@ def default_play(payoff: Payoff, domains: Sequence[Domain]) -> tuple[Payoff, lis
 def _against_anyone(domain: Domain) -> Any:
     if not isinstance(domain, Treeplex):
         return mirror_descent(rates.adagrad(), euclidean(), domain, optimistic=True)
+    return counterfactual(_cautious_matching(), domain)
+
+
+@functools.cache
+def _cautious_matching() -> Any:
     predictive = regret_matching(optimistic=True)
-    cautious = type(predictive)(dataclasses.replace(predictive.algorithm, trust=_TRUST))
-    return counterfactual(cautious, domain)
+    return type(predictive)(dataclasses.replace(predictive.algorithm, trust=_TRUST))
 
 
 @jax.jit

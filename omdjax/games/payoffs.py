@@ -15,19 +15,17 @@ from jax.experimental import sparse
 from omdjax.compiler.precision import matmul
 from omdjax.domains.sequences import MOST_SEQUENCES
 from omdjax.games.play import as_payoff, normalize, split_payoff
-from omdjax.inputs import as_array, as_sparse, is_concrete
-from omdjax.records import Record, static
+from omdjax.games.sparse_lines import Lines
+from omdjax.inputs import as_array, as_sparse, holds, is_concrete
+from omdjax.records import Record
 from omdjax.solvers import floats
-from omdjax.solvers.groups import on_exact_grid
-from omdjax.solvers.levels import MANY_CHILDREN
-from omdjax.solvers.tree import pick
 
 _SPARSE_COST = 16  # An entry that is looked up costs about as much as this many in a product.
 _SMALL = 2**12  # entries, which are kept dense whatever they hold
 
 
 class Payoff(Record):
-    """What the column player pays the row player. Strategies may have leading axes."""
+    """What the column player pays the row player."""
 
     entries: jax.Array
 
@@ -36,7 +34,7 @@ class Payoff(Record):
         return self.entries.shape
 
     def row_losses(self, column: jax.Array) -> jax.Array:
-        return -matmul(self.entries, column.T).T
+        return -matmul(self.entries, column)
 
     def column_losses(self, row: jax.Array) -> jax.Array:
         return matmul(row, self.entries)
@@ -66,39 +64,37 @@ class Payoff(Record):
 
 
 class SparsePayoff(Payoff):
-    """Entries at the same place add up."""
+    """It holds its entries twice: as `rows` arranges them, as `columns` does, and a 0."""
 
-    rows: jax.Array
-    columns: jax.Array
-    sizes: tuple[int, int] = static()
-    are_lines_short: bool = static()
+    rows: Lines
+    columns: Lines
+
+    @classmethod
+    def of(cls, entries: Any, places: Any, shape: Any) -> "SparsePayoff":
+        """Entries at the same place add up."""
+        places = np.asarray(places) if is_concrete(places) else places
+        rows, by_row = Lines.of(places[:, 0], places[:, 1], shape[0])
+        columns, by_column = Lines.of(places[:, 1], places[:, 0], shape[1])
+        xp: Any = np if is_concrete(entries) else jnp
+        padded = xp.concatenate([xp.asarray(entries), xp.zeros(1, entries.dtype)])
+        sources = np.concatenate([by_row, by_column, [len(entries)]])
+        return cls(as_payoff("payoff", padded[sources], 1), rows, columns)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.sizes
+        return self.rows.count, self.columns.count
 
     def row_losses(self, column: jax.Array) -> jax.Array:
-        return -self._product(pick(column, self.columns), self.rows, self.sizes[0])
+        return -self.rows.times(self.entries[: len(self.rows.partners)], column)
 
     def column_losses(self, row: jax.Array) -> jax.Array:
-        return self._product(pick(row, self.rows), self.columns, self.sizes[1])
-
-    def _product(self, factors: jax.Array, lines: jax.Array, size: int) -> jax.Array:
-        def sums(terms: jax.Array) -> jax.Array:
-            zero = jnp.zeros_like(terms, shape=(*terms.shape[:-1], size))
-            return zero.at[..., lines].add(terms, mode="drop", wrap_negative_indices=False)
-
-        terms = factors * floats.lift(self.entries, factors)
-        if self.are_lines_short:
-            return sums(terms)
-        coarse = on_exact_grid(terms, pick(sums(jnp.abs(lax.stop_gradient(terms))), lines, 1))
-        return sums(coarse) + sums(terms - coarse)
+        return self.columns.times(self.entries[len(self.rows.partners) : -1], row)
 
     def normalized(self, may_shift: bool) -> tuple[Payoff, jax.Array]:
         return super().normalized(may_shift=False)
 
     def coupling(self) -> jax.Array:
-        return jnp.ptp(jnp.append(self.entries, jnp.zeros_like(self.entries[:1]))) / 2
+        return jnp.ptp(self.entries) / 2
 
 
 def read_payoff(values: Any, may_shift: bool) -> tuple[Payoff, jax.Array]:
@@ -121,9 +117,9 @@ def _if_sparse(values: Any) -> SparsePayoff | None:
     if isinstance(values, sparse.BCSR):
         values = values.to_bcoo()
     if isinstance(values, sparse.BCOO) and values.ndim == values.n_sparse == 2:
-        if not is_concrete(values.indices):
-            values = values.sum_duplicates(nse=values.nse)
-        return _of_entries(values.data, values.indices.T, values.shape)
+        if not (values.unique_indices or holds(values.indices, _are_distinct)):
+            values = values.sum_duplicates(nse=values.nse)  # Scales are read from single entries.
+        return SparsePayoff.of(values.data, values.indices, values.shape)
     if not scipy.sparse.issparse(values):
         values = as_array(values, "`payoff`")
         if not is_concrete(values) or len(getattr(values, "devices", tuple)()) > 1:
@@ -138,15 +134,9 @@ def _if_sparse(values: Any) -> SparsePayoff | None:
         index = [int(line[first]) for line in matrix.coords]
         raise ValueError(f"`payoff` is not finite at index {index}. Replace that entry.")
     dtype = values.dtype if values.dtype == np.float32 else matrix.dtype
-    return _of_entries(matrix.data.astype(dtype), np.array(matrix.coords), matrix.shape)
+    return SparsePayoff.of(matrix.data.astype(dtype), np.stack(matrix.coords, 1), matrix.shape)
 
 
-def _of_entries(entries: Any, places: Any, shape: Any) -> SparsePayoff:
-    if not len(entries):
-        entries, places = np.zeros(1, entries.dtype), np.zeros((2, 1), int)
-    longest = max(shape)
-    if is_concrete(places):
-        places = np.asarray(places, np.int32)
-        longest = max(np.bincount(lines).max() for lines in places)
-    entries, are_short = as_payoff("payoff", entries, 1), bool(longest <= MANY_CHILDREN)
-    return SparsePayoff(entries, places[0], places[1], tuple(shape), are_short)
+def _are_distinct(places: np.ndarray) -> bool:
+    rows, columns = places.astype(np.int64).T
+    return len(np.unique(rows * MOST_SEQUENCES + columns)) == len(places)

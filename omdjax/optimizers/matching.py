@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from omdjax.domains import Domain, box, simplex
+from omdjax.domains import box, simplex
 from omdjax.inputs import as_wide, holds, naming
 from omdjax.optimizers.arguments import as_gradient
 from omdjax.optimizers.descent import check_switches, ftrl, mirror_descent
@@ -36,9 +36,7 @@ class Matching(Stepwise):
     trust: Any = 1.0  # the part of the last regrets that optimism expects again
     groups: Groups = WHOLE
 
-    @property
-    def domain(self) -> Domain:
-        return simplex()
+    domain = simplex()
 
     def in_segments(self, groups: Groups) -> "Matching":
         return dataclasses.replace(self, groups=groups)

@@ -47,7 +47,7 @@ def lift(value: ArrayLike, like: jax.Array) -> jax.Array:
 
 def all_finite(x: jax.Array) -> jax.Array:
     """Whether each point is finite. A sum of floats is quicker than a reduction of booleans."""
-    return jnp.isfinite(total(lax.stop_gradient(x) * 2.0**-32))
+    return jnp.isfinite(total(lax.stop_gradient(x) * 0.0))
 
 
 def everywhere(mask: jax.Array) -> jax.Array:

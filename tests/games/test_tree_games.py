@@ -65,7 +65,7 @@ LEARNERS = {
     "cfr_plus": (omd.regret_matching(), trees.matching(True, 0), True, "linear"),
     "cfr": (omd.regret_matching(plus=False), trees.matching(False, 0), False, "uniform"),
     "predictive": (omd.regret_matching(optimistic=True), trees.matching(True, 1), None, None),
-    "default": (None, trees.matching(True, 1 / 3), None, None),
+    "default": (None, trees.matching(True, 0.2), None, None),
     "own_rates": (
         omd.ftrl(omd.rates.scale_free(), omd.negative_entropy(), omd.simplex()),
         *(_scale_free, True, "uniform"),
