@@ -9,6 +9,8 @@ The exit status is 1 if a figure misses its reference. FOLDER holds:
 - load_forecasts.csv and load_targets.csv: French electricity load, by EDF R&D, each with a header
   line, from github.com/Dralliag/opera-python.
 - kuhn_normal_form_x6.csv: six times Kuhn poker's 27 x 64 normal form.
+- leduc.npz: Leduc poker's sparse `rows`, `columns` and `payoffs`, and the arguments of `treeplex`
+  as `row_infosets`, `row_parents` and their `column_` twins, from OpenSpiel's rules.
 - games.json: equilibria published in the tests of OpenSpiel and Gambit.
 """
 
@@ -25,6 +27,7 @@ import numpy as np
 import optax
 import pandas as pd
 import scipy.linalg
+import scipy.sparse
 from scipy.sparse.csgraph import laplacian
 
 import omdjax as omd
@@ -138,6 +141,19 @@ def games(folder: Path) -> Iterator[Figure]:
         yield at_most(f"Gambit: error of the logit equilibrium at {point['lambda']}", error, 1e-4)
 
 
+def leduc(folder: Path) -> Iterator[Figure]:
+    with np.load(folder / "leduc.npz") as file:
+        domains = [
+            omd.treeplex(file[f"{side}_infosets"], file[f"{side}_parents"])
+            for side in ("row", "column")
+        ]
+        entries = file["payoffs"], (file["rows"], file["columns"])
+    payoff = scipy.sparse.coo_array(entries, shape=[domain.size for domain in domains])
+    solution = omd.games.solve(payoff, domains=domains, tolerance=1e-3)
+    yield at_most("Leduc: gap", solution.gap, 1e-3)
+    yield near("Leduc: value", solution.value, -0.08560642, 5e-5)
+
+
 def load_forecasts(folder: Path) -> Iterator[Figure]:
     forecasts, loads = (
         np.loadtxt(folder / f"load_{name}.csv", delimiter=",", skiprows=1)
@@ -190,7 +206,7 @@ def main() -> int:
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
     misses = 0
-    for section in (portfolios, games, load_forecasts, sleeping_forecasts, sparsifier):
+    for section in (portfolios, games, leduc, load_forecasts, sleeping_forecasts, sparsifier):
         for name, value, reference, holds in section(folder):
             print(
                 f"{name:46} {value:14.8g}   {reference:24} {'ok' if holds else 'MISS'}", flush=True

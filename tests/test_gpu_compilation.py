@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from jax.experimental import sparse
 from jax.experimental.topologies import get_topology_desc
 
 import omdjax as omd
@@ -178,6 +179,24 @@ def test_game_rounds():
     found = cost_of_a_round(lambda a: omd.games.solve(a, rounds=64_000).gap, floats(1000, 1000))
     assert found.kernels <= 10
     assert found.waits == 0
+
+
+@pytest.mark.parametrize(
+    ("regularizer", "most"),
+    [(None, Cost(64, 0)), (omd.negative_entropy(), Cost(101, 0)), (omd.tsallis(0.5), Cost(165, 2))],
+)
+def test_rounds_on_trees(regularizer, most):
+    """A pass over a tree is a loop, whose body counts once here."""
+    game = omd.games.leduc_poker()
+    optimizer = regularizer and omd.mirror_descent(0.1, omd.dilated(regularizer), magnet=0.1)
+
+    def gap(data):
+        payoff = sparse.BCOO((data, np.stack(game.payoff.tocoo().coords, 1)), shape=(1093, 1093))
+        return omd.games.solve(payoff, optimizer, domains=game.domains, rounds=64_000).gap
+
+    found = cost_of_a_round(gap, floats(game.payoff.nnz))
+    assert found.kernels <= most.kernels
+    assert found.waits <= most.waits
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)

@@ -129,6 +129,12 @@ class Counterfactual(Transformation):
         return getattr(self.algorithm.learner, "is_smooth", True)
 
 
+def is_cfr_plus(learner: Any) -> bool:
+    """Whether it is known to converge in alternation, with later rounds weighing more."""
+    local = learner.algorithm.local if isinstance(learner, Counterfactual) else None
+    return getattr(local, "is_plus", False)
+
+
 def counterfactual(optimizer: Any, domain: Treeplex | None = None) -> Counterfactual:
     """Runs a learner at each decision point, on the losses of its actions with all that follows.
 

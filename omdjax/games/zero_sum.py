@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from omdjax.compiler.staging import call
 from omdjax.domains import Domain, simplex
 from omdjax.domains.layout import Layout
-from omdjax.games.cfr import Counterfactual
+from omdjax.games.cfr import is_cfr_plus
 from omdjax.games.defaults import are_simplices, default_play
 from omdjax.games.duel import Duel, Records, Rules, Solution, gap
 from omdjax.games.payoffs import Payoff, read_payoff
@@ -67,7 +67,7 @@ def solve(
         domains: The players' domains, which have a linear minimum. By default the optimizers' own,
             or else simplices.
         alternating: Whether the column player answers the row player's new strategy. By default
-            only if a learner is `counterfactual`, as the default on a treeplex is.
+            only if both play CFR+ or its predictive form, as the default on treeplexes does.
         averaging: Round t weighs 1, t or t**2 in the averages: "uniform", "linear" or "quadratic".
             By default quadratic in that same case, and else uniform.
         records: When to record the gaps: at most this many evenly spaced rounds, "log", or a list.
@@ -157,10 +157,10 @@ def _posed(
         pairs = list(zip(optimizers, domains, strict=True))
         made = {(id(each), domain): as_learner(each, domain) for each, domain in pairs}
         seen, learners = payoff, [made[id(each), domain] for each, domain in pairs]
-    is_cfr = any(isinstance(learner, Counterfactual) for learner in learners)
+    are_plus = all(map(is_cfr_plus, learners))
     rules = Rules(
-        is_alternating=is_cfr if alternating is None else alternating,
-        power=_POWERS[averaging or ("quadratic" if is_cfr else "uniform")],
+        is_alternating=are_plus if alternating is None else alternating,
+        power=_POWERS[averaging or ("quadratic" if are_plus else "uniform")],
         may_shift=are_simplices(domains),
         watched=tuple(not is_sure_to_stay(*pair) for pair in zip(learners, domains, strict=True)),
         is_smooth=tolerance is None and all(getattr(each, "is_smooth", True) for each in learners),

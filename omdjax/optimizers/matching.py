@@ -14,6 +14,7 @@ from omdjax.optimizers.descent import check_switches, ftrl, mirror_descent
 from omdjax.optimizers.optimizer import Optimizer
 from omdjax.optimizers.state import MirrorState, leaf_name
 from omdjax.optimizers.transformation import Stepwise, Transformation, as_parameters
+from omdjax.records import static
 from omdjax.regularizers import euclidean
 from omdjax.solvers import floats
 from omdjax.solvers.groups import WHOLE, Groups
@@ -33,6 +34,7 @@ class MatchingState(NamedTuple):
 
 class Matching(Stepwise):
     on_orthant: Optimizer
+    is_plus: bool = static()
     trust: Any = 1.0  # the part of the last regrets that optimism expects again
     groups: Groups = WHOLE
 
@@ -105,4 +107,5 @@ def regret_matching(plus: bool = True, optimistic: bool = False) -> RegretMatchi
     """
     check_switches(plus=plus)
     method: Any = mirror_descent if plus else ftrl
-    return RegretMatching(Matching(method(1.0, euclidean(), box(0, np.inf), optimistic=optimistic)))
+    on_orthant = method(1.0, euclidean(), box(0, np.inf), optimistic=optimistic)
+    return RegretMatching(Matching(on_orthant, plus))

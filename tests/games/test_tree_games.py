@@ -63,7 +63,7 @@ def _scale_free(memory, losses, played):
 
 LEARNERS = {
     "cfr_plus": (omd.regret_matching(), trees.matching(True, 0), True, "linear"),
-    "cfr": (omd.regret_matching(plus=False), trees.matching(False, 0), False, "uniform"),
+    "cfr": (omd.regret_matching(plus=False), trees.matching(False, 0), None, None),
     "predictive": (omd.regret_matching(optimistic=True), trees.matching(True, 1), None, None),
     "default": (None, trees.matching(True, 0.2), None, None),
     "own_rates": (
@@ -88,8 +88,10 @@ def test_counterfactual_learners_play_as_in_numpy(name, x64):
         alternating=alternating,
         averaging=averaging,
     )
-    power = ["uniform", "linear", "quadratic"].index(averaging or "quadratic")
-    row, column = trees.cfr(PAYOFF, TREES, 12, by_hand, alternating is not False, power)
+    if averaging is None:
+        alternating, averaging = (False, "uniform") if name == "cfr" else (True, "quadratic")
+    power = ["uniform", "linear", "quadratic"].index(averaging)
+    row, column = trees.cfr(PAYOFF, TREES, 12, by_hand, alternating, power)
     assert_allclose(np.append(*solution[:2]), np.append(row, column), atol=1e-10)
     assert_allclose(solution.gap, trees.gap(PAYOFF, TREES, row, column), atol=1e-9)
 
@@ -162,8 +164,9 @@ def test_derivatives_go_through_the_rounds_of_smooth_learners(x64):
         omd.mirror_descent(1.0, ENTROPY, KUHN.domains[0], optimistic=True),
         omd.mirror_descent(0.5, omd.euclidean(), optimistic=True),
         omd.ftrl(omd.rates.adahedge(), ENTROPY),
+        omd.ensemble(lambda rate: omd.mirror_descent(rate, ENTROPY, KUHN.domains[0]), [0.1, 0.5]),
     ],
-    ids=["chain", "dilated", "plain", "adaptive"],
+    ids=["chain", "dilated", "plain", "adaptive", "ensemble"],
 )
 def test_other_learners_solve_kuhn(optimizer):
     other = omd.mirror_descent(0.5, ENTROPY, optimistic=True)

@@ -92,8 +92,7 @@ SIMULATIONS = {  # name: the learner, the environment and further options
 }
 
 
-def simulate(name, **options):
-    learner, environment, own = SIMULATIONS[name]
+def simulate(learner, environment, own, **options):
     return omd.simulate(
         learner, environment, key=jax.random.key(0), runs=2, records=2, **own, **options
     )

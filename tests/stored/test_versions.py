@@ -1,4 +1,4 @@
-"""Every kind of state that the first release saved opens, whole, and continues as it did there."""
+"""Every kind of state that a release saved opens, whole, and continues as it did there."""
 
 from pathlib import Path
 
@@ -10,18 +10,28 @@ from numpy.testing import assert_allclose
 import omdjax as omd
 from omdjax.simulation import Result
 from tests.core.reference import run
-from tests.stored import cases
+from tests.stored import cases_1, cases_2
 
-FOLDER = Path(__file__).parent / "version_1"
+CASES = {1: cases_1, 2: cases_2}
+
+
+def over(kind):
+    pairs = [(version, name) for version, cases in CASES.items() for name in getattr(cases, kind)]
+    return pytest.mark.parametrize(("version", "name"), pairs)
+
+
+def folder(version):
+    return Path(__file__).parent / f"version_{version}"
 
 
 @pytest.mark.first_is_quick
-@pytest.mark.parametrize("name", cases.OPTIMIZERS)
-def test_an_optimizer_continues(name):
-    optimizer, start, grads = cases.OPTIMIZERS[name]
-    state = omd.version_1_layout(jax.eval_shape(optimizer.init, start))
+@over("OPTIMIZERS")
+def test_an_optimizer_continues(version, name):
+    optimizer, start, grads = CASES[version].OPTIMIZERS[name]
+    state = jax.eval_shape(optimizer.init, start)
+    state = omd.version_1_layout(state) if version == 1 else state
     template = {"params": start, "state": state, "last": start}
-    with np.load(FOLDER / "optimizers.npz") as file:
+    with np.load(folder(version) / "optimizers.npz") as file:
 
         def read(path, like):
             array = file[f"{name}/{jax.tree_util.keystr(path, simple=True, separator='/')}"]
@@ -37,10 +47,11 @@ def test_an_optimizer_continues(name):
 
 
 @pytest.mark.first_is_quick
-@pytest.mark.parametrize("name", cases.SIMULATIONS)
-def test_a_simulation_continues(name):
-    stored = Result.load(FOLDER / f"{name}.npz")
+@over("SIMULATIONS")
+def test_a_simulation_continues(version, name):
+    stored = Result.load(folder(version) / f"{name}.npz")
     with jax.numpy_dtype_promotion("standard"):  # Adam needs it.
-        rest = cases.simulate(name, rounds=cases.WHOLE - cases.SAVED, resume=stored)
-    with np.load(FOLDER / "regrets.npz") as regrets:
+        match, rounds = CASES[version].SIMULATIONS[name], cases_1.WHOLE - cases_1.SAVED
+        rest = cases_1.simulate(*match, rounds=rounds, resume=stored)
+    with np.load(folder(version) / "regrets.npz") as regrets:
         assert_allclose(rest.regret[:, -1], regrets[name], rtol=1e-4, atol=1e-5)
