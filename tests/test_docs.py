@@ -17,7 +17,7 @@ from tests.tiers import tiers
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-QUICK_PAGES = {"README.md", "index.md", "choosing.md", "methods.md", "limits.md"}
+QUICK_PAGES = {"index.md", "choosing.md", "methods.md", "limits.md"}
 
 
 def examples(page):
