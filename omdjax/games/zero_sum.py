@@ -104,15 +104,7 @@ def solve(
     state, recorded = play(game, first, stops, progress)
     solution = report_failure(call(Duel.solution, game, state, recorded), state.players)
     solution = _checked(solution, recorded)
-    if rounds is None and is_concrete(solution) and not solution.gap <= tolerance:
-        error = NotConverged(
-            f"After {_MOST_ROUNDS:,} rounds the gap is {solution.gap:.3g}, and the tolerance"
-            f" {tolerance:.3g}. Give `rounds`, loosen it, use the default learners, or enable"
-            " float64."
-        )
-        error.result = solution
-        raise error
-    return solution
+    return _if_converged(solution, tolerance) if rounds is None else solution
 
 
 def duality_gap(
@@ -213,3 +205,14 @@ def _checked(solution: Solution, records: Records) -> Solution:
     series = solution.rounds, solution.gaps, solution.last_gaps
     rounds, gaps, last_gaps = jax.device_put([np.asarray(each)[:taken] for each in series])
     return solution._replace(rounds=rounds, gaps=gaps, last_gaps=last_gaps)
+
+
+def _if_converged(solution: Solution, tolerance: Any) -> Solution:
+    if not is_concrete(solution) or solution.gap <= tolerance.astype(solution.gap.dtype):
+        return solution
+    error = NotConverged(
+        f"After {_MOST_ROUNDS:,} rounds the gap is {solution.gap:.3g}, and the tolerance"
+        f" {tolerance:.3g}. Give `rounds`, loosen it, use the default learners, or enable float64."
+    )
+    error.result = solution
+    raise error
