@@ -31,7 +31,8 @@ def pytest_collection_modifyitems(config, items):
         if is_later or isinstance(item, pytest.DoctestItem):
             item.add_marker(pytest.mark.slow)
         is_slow = item.get_closest_marker("slow")
-        if not (is_slow and test in seen_slow) or test.startswith(PROMISES):
+        is_sampled = not (is_slow and test in seen_slow) and not item.get_closest_marker("long")
+        if is_sampled or test.startswith(PROMISES):
             sample.append(item)
         seen.add(test)
         seen_slow.update([test] if is_slow else [])

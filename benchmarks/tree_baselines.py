@@ -18,7 +18,7 @@ def layout(game):
     players = []
     for domain, losses in zip(game.domains, (-game.payoff, game.payoff.T.tocsr()), strict=True):
         firsts = domain.tree.firsts[:-1]
-        ends = np.append(firsts, domain.size).astype(np.uint32)
+        ends = np.append(firsts, [domain.size]).astype(np.uint32)
         parents = domain.tree.parents[firsts].astype(np.uint32)
         lines = losses.indptr.astype(np.uint32), losses.indices.astype(np.uint32)
         players.append((ends, parents, *lines, losses.data.astype(np.float32)))

@@ -22,12 +22,8 @@ _TRUST = 0.2  # This much optimism has most of its gain. All of it would slow po
 _POWER_STEPS = 24
 
 
-def are_simplices(domains: Sequence[Domain]) -> bool:
-    """Whether their points are known to be probabilities."""
-    return all(
-        domain.holds_probabilities and is_concrete(domain.mass) and not _may_be_negative(domain)
-        for domain in domains
-    )
+def sum_to_one(domains: Sequence[Domain]) -> bool:
+    return all(domain.holds_probabilities and is_concrete(domain.mass) for domain in domains)
 
 
 def _may_be_negative(domain: Domain) -> bool:
@@ -42,7 +38,7 @@ def default_play(payoff: Payoff, domains: Sequence[Domain]) -> tuple[Payoff, lis
     # At a coupling of 1, optimism is stable at the rate 1/2.
     regularizer, seen = (
         (negative_entropy(), _unit_coupling(payoff))
-        if are_simplices(domains)
+        if sum_to_one(domains) and not any(map(_may_be_negative, domains))
         else (euclidean(), _unit_norm(payoff))
     )
     made = {domain: mirror_descent(0.5, regularizer, domain, optimistic=True) for domain in domains}

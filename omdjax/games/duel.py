@@ -67,7 +67,7 @@ class Rules(NamedTuple):
 
     is_alternating: bool
     power: int  # of the round, which is its weight in the averages
-    may_shift: bool  # Both play probabilities, so a constant in the payoffs changes no gap.
+    may_shift: bool  # Both strategies sum to 1, so a constant in the payoffs changes no gap.
     watched: tuple[bool, ...]  # the players who might leave their domains
     is_smooth: bool  # The value's derivative may go through the rounds.
 

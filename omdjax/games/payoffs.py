@@ -16,7 +16,7 @@ from omdjax.compiler.precision import matmul
 from omdjax.domains.sequences import MOST_SEQUENCES
 from omdjax.games.play import as_payoff, normalize, split_payoff
 from omdjax.games.sparse_lines import Lines
-from omdjax.inputs import as_array, as_sparse, holds, is_concrete
+from omdjax.inputs import as_array, as_sparse, as_wide, holds, is_concrete
 from omdjax.records import Record
 from omdjax.solvers import floats
 
@@ -77,8 +77,9 @@ class SparsePayoff(Payoff):
         columns, by_column = Lines.of(places[:, 1], places[:, 0], shape[1])
         xp: Any = np if is_concrete(entries) else jnp
         padded = xp.concatenate([xp.asarray(entries), xp.zeros(1, entries.dtype)])
-        sources = np.concatenate([by_row, by_column, [len(entries)]])
-        return cls(as_payoff("payoff", padded[sources], 1), rows, columns)
+        padded = xp.asarray(as_payoff("payoff", padded, 1))
+        arranged = padded[np.concatenate([by_row, by_column, [len(entries)]])]
+        return cls(as_wide(arranged), rows, columns)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -12,7 +12,7 @@ from omdjax.compiler.staging import call
 from omdjax.domains import Domain, simplex
 from omdjax.domains.layout import Layout
 from omdjax.games.cfr import is_cfr_plus
-from omdjax.games.defaults import are_simplices, default_play
+from omdjax.games.defaults import default_play, sum_to_one
 from omdjax.games.duel import Duel, Records, Rules, Solution, gap
 from omdjax.games.payoffs import Payoff, read_payoff
 from omdjax.games.play import (
@@ -131,7 +131,7 @@ def duality_gap(
     strategies = [jnp.asarray(as_inexact(strategy), offset.dtype) for strategy in (row, column)]
     if [strategy.shape for strategy in strategies] != [(size,) for size in payoff.shape]:
         raise ValueError(f"`row` and `column` must be vectors of sizes {payoff.shape}.")
-    return gap(payoff, strategies, domains, are_simplices(domains))
+    return gap(payoff, strategies, domains, sum_to_one(domains))
 
 
 def _posed(
@@ -153,7 +153,7 @@ def _posed(
     rules = Rules(
         is_alternating=are_plus if alternating is None else alternating,
         power=_POWERS[averaging or ("quadratic" if are_plus else "uniform")],
-        may_shift=are_simplices(domains),
+        may_shift=sum_to_one(domains),
         watched=tuple(not is_sure_to_stay(*pair) for pair in zip(learners, domains, strict=True)),
         is_smooth=tolerance is None and all(getattr(each, "is_smooth", True) for each in learners),
     )
@@ -179,7 +179,7 @@ def _as_domains(domains: Any, optimizers: Sequence[Any]) -> tuple[Domain, ...]:
 
 
 def _read(values: Any, domains: Sequence[Domain]) -> tuple[Payoff, jax.Array]:
-    payoff, offset = read_payoff(values, may_shift=are_simplices(domains))
+    payoff, offset = read_payoff(values, may_shift=sum_to_one(domains))
     for size, domain, lines in zip(payoff.shape, domains, ("rows", "columns"), strict=True):
         try:
             domain.fit(Layout.of((size,), domain.axis))

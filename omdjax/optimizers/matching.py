@@ -44,23 +44,31 @@ class Matching(Stepwise):
         return dataclasses.replace(self, groups=groups)
 
     def init(self, params: Any) -> MatchingState:
-        params = jax.tree.map(jnp.array, as_parameters(params))
+        params = as_parameters(params)
         for path, x in jax.tree.leaves_with_path(params):
             if not x.ndim or holds(x, lambda x: not np.all(x >= 0)):
                 raise ValueError(f"{leaf_name(path)} must hold probabilities on its last axis.")
         zeros = jax.tree.map(lambda x: as_wide(jnp.zeros_like(x)), params)
-        return MatchingState(params, self.on_orthant.init(zeros))
+        return MatchingState(self._as_probabilities(params), self.on_orthant.init(zeros))
 
     def step(self, grads: Any, state: MatchingState, params: Any = None, **extra: Any) -> Any:
-        played = state.point if params is None else params
+        played = state.point if params is None else self._as_probabilities(params)
         excess = jax.tree.map_with_path(self._excess, played, grads)
         hint = extra.get("hint")
         hint = excess if hint is None else jax.tree.map_with_path(self._excess, played, hint)
         hint = jax.tree.map(lambda part: self.trust * part, hint)
         shown, regrets = self.on_orthant.step(excess, state.regrets, hint=hint)
-        shown = jax.tree.map(self._normalised, shown, played)
+        shown = jax.tree.map(self._normalised, shown, played)  # With no regret yet, it plays on.
         point = jax.tree.map(lambda new, old: jnp.where(jnp.isnan(new), old, new), shown, played)
         return shown, MatchingState(point, regrets)
+
+    def _as_probabilities(self, params: Any) -> Any:
+        def scaled(x: jax.Array) -> jax.Array:
+            wide = as_wide(x)
+            even = 1 / floats.lift(self.groups.size(wide), wide)
+            return self._normalised(wide, even).astype(x.dtype)
+
+        return jax.tree.map(scaled, as_parameters(params))
 
     def _excess(self, path: Any, played: jax.Array, loss: Any) -> jax.Array:
         """Each action's loss over that of the mixture. Equal losses give exact zeros."""
@@ -71,11 +79,10 @@ class Matching(Stepwise):
         loss -= self.groups.least(loss)
         return loss - self.groups.total(played * loss)
 
-    def _normalised(self, regrets: jax.Array, played: jax.Array) -> jax.Array:
-        """With no regret yet, it plays on as before."""
-        total = self.groups.total(regrets)
-        matched = floats.divide_or_zero(regrets, total).astype(played.dtype)
-        return jnp.where(floats.is_zero(total), played, matched)
+    def _normalised(self, weights: jax.Array, otherwise: jax.Array) -> jax.Array:
+        total = self.groups.total(weights)
+        shares = floats.divide_or_zero(weights, total).astype(otherwise.dtype)
+        return jnp.where(floats.is_zero(total), otherwise, shares)
 
 
 class RegretMatching(Transformation):

@@ -17,14 +17,15 @@ from omdjax.solvers.affine import follow_path
 from omdjax.solvers.box import Problem
 from omdjax.solvers.curves import fill
 from omdjax.solvers.flows import Flows
+from omdjax.solvers.shifts import floor_of
 
 _MOST_STEPS = 600
 _AIM, _ALLOWED = 4, 256  # roundings of error in a weight
 
 
 class _Iterate(NamedTuple):
-    x: jax.Array
-    pressure: jax.Array  # of the bound at 0
+    room: jax.Array  # of the point above its floor
+    pressure: jax.Array  # of that floor
     dual: jax.Array
     multipliers: jax.Array
     stride: jax.Array  # the part of the last step that was taken
@@ -48,28 +49,28 @@ def search_tree(problem: Problem, flows: Flows, target: jax.Array) -> Any:
 
 def _search_inside(problem: Problem, flows: Flows, target: jax.Array) -> Any:
     curve, tree, eps = problem.curve, flows.tree, floats.eps(problem.theta)
-    rates = problem.weigh(jnp.ones_like(problem.theta))
+    rates, floor = problem.weigh(jnp.ones_like(problem.theta)), floor_of(problem)
     is_ruled_out = problem.theta == -jnp.inf
     theta = jnp.where(is_ruled_out, 0.0, problem.theta)
-    unit = (curve.forward(1 + 0 * theta) - curve.forward(0.25 + 0 * theta)) / rates
+    unit = (curve.forward(1 + 0 * theta) - curve.forward((1 + 3 * floor) / 4)) / rates
     theta = jnp.where(is_ruled_out, -16 * rates * total(jnp.abs(theta) / rates + unit), theta)
 
     def improve(at: _Iterate) -> _Iterate:
-        x, pressure = at.x, at.pressure
-        barrier = jnp.mean(x * pressure, -1, keepdims=True) * jnp.maximum((1 - at.stride) ** 2, 0.1)
-        force = (at.dual - curve.forward(x)) / rates + barrier / x
-        weights = x / (x / (rates * curve.sensitivity(x)) + pressure)
+        room, pressure, x = at.room, at.pressure, floor + at.room
+        aim = jnp.mean(room * pressure, -1, keepdims=True) * jnp.maximum((1 - at.stride) ** 2, 0.1)
+        force = (at.dual - curve.forward(x)) / rates + aim / room
+        weights = room / (room / (rates * curve.sensitivity(x)) + pressure)
         step = flows.solver(weights)(flows.times(x + weights * force) - target)
         push = flows.transposed_times(step)
-        growth = weights * (force - push) / x
-        rise = barrier / (x * pressure) - 1 - growth
+        growth = weights * (force - push) / room
+        rise = aim / (room * pressure) - 1 - growth
         stride = 1 / jnp.maximum(-least(jnp.minimum(growth, rise)) / 0.99, 1.0)
-        x, pressure = x * (1 + stride * growth), pressure * (1 + stride * rise)
-        slack = jnp.minimum(x, pressure * rates * curve.sensitivity(x))
-        error = largest(jnp.maximum(slack, jnp.abs(growth * at.x))) / eps
+        room, pressure = room * (1 + stride * growth), pressure * (1 + stride * rise)
+        slack = jnp.minimum(room, pressure * rates * curve.sensitivity(floor + room))
+        error = largest(jnp.maximum(slack, jnp.abs(growth * at.room))) / eps
         dual, multipliers = at.dual - stride * rates * push, at.multipliers + stride * step
-        new = _Iterate(x, pressure, dual, multipliers, stride, error)
-        is_sound = (at.error > _AIM) & floats.all_finite(x * pressure)
+        new = _Iterate(room, pressure, dual, multipliers, stride, error)
+        is_sound = (at.error > _AIM) & floats.all_finite(room * pressure)
         at = at._replace(stride=0 * stride)
         return jax.tree.map(lambda a, b: jnp.where(is_sound, a, b), new, at)
 
@@ -82,7 +83,8 @@ def _search_inside(problem: Problem, flows: Flows, target: jax.Array) -> Any:
         lambda c: (c[0] + 1, improve(c[1])),
         (jnp.int32(0), first),
     )
-    is_held = (last.dual <= fill(problem.dual_bounds, x)[0]) & (last.x <= _ALLOWED * eps)
-    x = tree.strategy(tree.behaviour(jnp.where(is_held | is_ruled_out, 0.0, last.x)))
-    error = jnp.maximum(last.error, largest(jnp.abs(x - last.x)) / eps)
+    is_held = (last.dual <= fill(problem.dual_bounds, x)[0]) & (last.room <= _ALLOWED * eps)
+    x = tree.strategy(tree.behaviour(floor + jnp.where(is_held | is_ruled_out, 0.0, last.room)))
+    allowed = floats.clamp(floor + last.room, None, problem.upper)
+    error = jnp.maximum(last.error, largest(jnp.abs(x - allowed)) / eps)
     return x, jnp.where(is_ruled_out, -jnp.inf, last.dual), last.multipliers, error / _ALLOWED

@@ -154,6 +154,7 @@ def test_best_rebalanced_in_float64(x64):
     assert_optimal(best_rebalanced(relatives), relatives, 1e-9)
 
 
+@pytest.mark.long
 @pytest.mark.slow
 def test_derivatives(x64):
     relatives = market(30, 3, 0.3)

@@ -256,6 +256,7 @@ def test_bad_vectors_are_refused(vectors, message):
         sparsify_rank_one(vectors, 1.0)
 
 
+@pytest.mark.long
 @pytest.mark.slow
 def test_a_thousand_vertices():
     graph = random_graph(1000, 0.032)

@@ -118,6 +118,7 @@ def assert_learns(make, environment, bound, idle_regret):
     assert 0 < per_round[-1] < idle_regret / 2
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("sampling", ["dense", "sparse"])
 def test_bandit_pca(sampling):
     d = 4
@@ -133,6 +134,7 @@ def test_bandit_pca(sampling):
     assert_learns(lambda T: bandits.pca(horizon=T, sampling=sampling), environment, bound, 0.6)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("p", [1.5, 1.2])
 def test_lp_ball(p):
     means = np.array([0.6, -0.3, 0.0, 0.2])
@@ -144,6 +146,7 @@ def test_lp_ball(p):
     )
 
 
+@pytest.mark.long
 def test_online_pca():
     assert_learns(
         lambda T: omd.online_pca(4, 2, horizon=T),

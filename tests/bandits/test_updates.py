@@ -149,6 +149,7 @@ def test_pca_against_full_decompositions(sampling):
         np.testing.assert_allclose(learner.density(state), np.linalg.inv(inverse), atol=2e-5)
 
 
+@pytest.mark.long
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("size", "rounds"),

@@ -58,6 +58,7 @@ def test_regret_on_the_l2_ball():
     assert worst_regret(rate / 20, hypentropy(beta), *setting) > bound
 
 
+@pytest.mark.long
 def test_regret_on_the_nuclear_ball():
     radius, beta, shape = 2.0, 0.1, (3, 5)
     left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=(ROUNDS, *shape)), False)

@@ -24,7 +24,7 @@ def smoothed_gradient(x):
     return np.log(x) + 1 - 10 * np.diff(np.diff(x), prepend=0, append=0)
 
 
-@pytest.mark.first_is_quick
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "domain", [omd.simplex(), omd.simplex(1, 0.01, 0.1), omd.box(-0.2, 0.3), omd.l2_ball(0.7)]
 )

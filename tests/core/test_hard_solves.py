@@ -78,6 +78,7 @@ def test_a_p_norm_rests_at_the_origin_and_leaves_it(p, domain):
     assert_allclose(moved, expected, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("p", "is_squared"),
     [

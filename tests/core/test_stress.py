@@ -42,7 +42,7 @@ def test_gradients_of_every_size_on_the_simplex(name):
         assert_allclose(point, expected, rtol=2e-4, atol=2e-6)
 
 
-@pytest.mark.first_is_quick
+@pytest.mark.slow
 @pytest.mark.parametrize("name", UNUSUAL)
 def test_gradients_of_every_size_with_no_domain(name):
     term, gradient, support = UNUSUAL[name]

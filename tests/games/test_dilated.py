@@ -137,6 +137,7 @@ def test_two_derivatives_match_differences(name, x64):
     assert_allclose([reverse, forward, bend], [first, first, second], rtol=1e-6, atol=1e-8)
 
 
+@pytest.mark.long
 @over("entropy", "euclidean")
 def test_a_derivative_through_updates_that_underflow(name):
     def loss(rate, dtype):
@@ -149,6 +150,7 @@ def test_a_derivative_through_updates_that_underflow(name):
     assert_allclose(jax.grad(loss)(1.0, np.float32), expected, rtol=2e-3, atol=1e-5)
 
 
+@pytest.mark.long
 @pytest.mark.slow
 @pytest.mark.parametrize("rate", [omd.rates.adahedge(), omd.rates.adagrad()])
 def test_adaptive_rates_learn_at_any_scale(rate):

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 import omdjax as omd
 from tests.core import reference
@@ -32,9 +32,9 @@ def test_updates_of_a_tree_of_batches(plus, optimistic):
 
 def test_equal_losses_and_a_large_offset_change_nothing():
     def step(losses):
-        return omd.regret_matching().step(losses, omd.regret_matching().init(START))[0]
+        return omd.regret_matching().step(losses, omd.regret_matching().init(3 * START))[0]
 
-    assert_array_equal(step(np.full((2, 5), 0.1, np.float32)), START)
+    assert_allclose(step(np.full((2, 5), 0.1, np.float32)), START, rtol=1e-6)
     assert_allclose(step(LOSSES[0] + 1e9), step(LOSSES[0]), atol=1e-6)
 
 

@@ -43,6 +43,7 @@ def test_leduc_in_float32():
     assert_allclose(trees.game_value(game.payoff, both), -0.08560642, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_kuhns_equilibrium_is_the_known_one():
     solution = on_kuhn(tolerance=1e-6)
     first, second = KUHN.behaviour(solution)
@@ -143,6 +144,7 @@ def test_the_derivative_of_the_value_in_the_domains(x64):
     assert_allclose([found, *gradient], 10.2 * np.array([1, 0.5, 2]), rtol=1e-4)
 
 
+@pytest.mark.long
 @pytest.mark.slow
 def test_derivatives_go_through_the_rounds_of_smooth_learners(x64):
     toward = np.random.default_rng(3).normal(size=KUHN.payoff.shape)
@@ -226,6 +228,7 @@ def test_every_form_of_a_sparse_payoff_gives_one_answer():
     assert solutions[0].gap <= np.ptp(dense) * (np.log(dense.size) + 2) / 500
 
 
+@pytest.mark.slow
 def test_a_tolerance_that_is_not_reached(monkeypatch):
     monkeypatch.setattr(games.zero_sum, "_MOST_ROUNDS", 40)
     with pytest.raises(omd.NotConverged, match="40 rounds") as raised:
@@ -233,9 +236,10 @@ def test_a_tolerance_that_is_not_reached(monkeypatch):
     assert raised.value.result.gap == on_kuhn(tolerance=1e-6, rounds=40).gap > 1e-6
 
 
+@pytest.mark.slow
 def test_progress_shows_the_gap(capsys):
     on_kuhn(tolerance=0, rounds=10**5, progress=True)
-    assert "round" in capsys.readouterr().err
+    assert "gap" in capsys.readouterr().err
 
 
 @pytest.mark.slow

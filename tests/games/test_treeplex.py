@@ -34,10 +34,11 @@ def test_the_linear_minimum_is_that_of_a_linear_program(tree):
     assert set(vertex.tolist()) <= {0, 1}
 
 
+@pytest.mark.slow
 def test_many_children_cost_no_digits():
     count = 200_000
     tree = omd.treeplex(np.append(-1, np.repeat(np.arange(count), 2)), np.zeros(count, int))
-    loss = np.append(0, np.tile(np.float32([0.1, 0.7]), count)).astype(np.float32)
+    loss = np.append([0], np.tile(np.float32([0.1, 0.7]), count)).astype(np.float32)
     assert_allclose(tree.linear_minimum(loss), count * float(loss[1]), rtol=1e-6)
 
 
@@ -72,6 +73,7 @@ def test_a_plain_regularizer_leaves_no_frank_wolfe_gap(name, tree):
     assert x.min() >= 0 and slope @ x - tree.least(slope) <= 2e-5 * np.abs(slope).max()
 
 
+@pytest.mark.long
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["euclidean", "entropy", "own"])
 def test_a_plain_regularizer_takes_large_and_infinite_scores(name):
@@ -85,6 +87,14 @@ def test_a_plain_regularizer_takes_large_and_infinite_scores(name):
     assert_allclose(matrix @ x, target, atol=1e-5)
     theta[ruled_out] = -1e6
     assert not x[ruled_out].any() and theta @ x >= -0.999 * tree.least(-theta)
+
+
+@pytest.mark.slow
+def test_a_plain_regularizer_keeps_to_its_support():
+    floored = omd.Regularizer(lambda x: jnp.sum(x * x), support=(0.1, 2))
+    x = floored.inverse_map([0.0, 0.125, 0, 0, -9], omd.treeplex([-1, 0, 0, 1, 1], [0, 2]))
+    m = (2 + 0.2 - 0.125) / 6  # where the slope of the objective in x[2] is 0
+    assert_allclose(x, [1, 1 - m, m, m - 0.1, 0.1], atol=1e-6)
 
 
 @pytest.mark.slow
@@ -102,6 +112,7 @@ def test_a_plain_regularizers_derivative_matches_differences(name):
     assert_allclose(jax.grad(loss)(np.float32(0)), expected, rtol=1e-4)
 
 
+@pytest.mark.long
 @pytest.mark.slow
 def test_dilation_agrees_with_its_potential_written_out():
     def potential(x):

@@ -19,7 +19,7 @@ class Tree(NamedTuple):
     @classmethod
     def of(cls, domain):
         tree = domain.tree
-        return cls(np.append(-1, tree.infosets[1:]), tree.parents[tree.firsts[:-1]])
+        return cls(np.append([-1], tree.infosets[1:]), tree.parents[tree.firsts[:-1]])
 
     @property
     def domain(self):

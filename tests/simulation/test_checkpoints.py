@@ -26,6 +26,7 @@ def records(result):
     return result._replace(state=None)
 
 
+@pytest.mark.slow
 def test_after_ctrl_c(tmp_path, monkeypatch):
     path, save = tmp_path / "run.npz", Result.save
 

@@ -109,6 +109,7 @@ def pairs(rate):
     return bandits.semi(omd.ftrl(rate, ENTROPY, omd.simplex(2, cap=1)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delay", tiers(["none", "varying"], quick={"none"}))
 def test_a_semi_bandit(delay):
     found, kept = play(pairs(0.5), environments.sequence(LOSSES), delay=DELAYS[delay])

@@ -23,7 +23,7 @@ RANDOM_STEPS = optax.GradientTransformation(
 )
 
 
-@pytest.mark.first_is_quick
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("learner", "environment", "options"),
     [

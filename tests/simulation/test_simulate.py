@@ -122,6 +122,7 @@ def test_a_learner_of_ones_own():
     np.testing.assert_allclose(simulate(RoundRobin(), rounds=30).regret[0, -1], 5, 1e-6)
 
 
+@pytest.mark.slow
 def test_a_run_depends_only_on_the_key_and_its_index(monkeypatch):
     few = simulate(runs=3, records=5).regret
     assert len(np.unique(few[:, -1])) == 3
@@ -144,6 +145,7 @@ def test_jit_and_vmap_over_q_and_gaps():
     np.testing.assert_allclose(swept[2], regret(0.7, 0.4), atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("records", [7, pytest.param(5, marks=pytest.mark.slow)])
 def test_gradients_in_the_rate_and_the_losses(records):
     def regret(rate, scale):
@@ -254,6 +256,7 @@ def test_bad_input_is_named(options, message):
         simulate(**options)
 
 
+@pytest.mark.slow
 def test_runs_are_split_over_threads_unless_that_could_deadlock(monkeypatch):
     """Batched decompositions from several threads can deadlock on JAX 0.10."""
     threads = []
