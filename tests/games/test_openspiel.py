@@ -1,12 +1,12 @@
 """OpenSpiel's games, and its own measure of our answers."""
 
-import pyspiel
 import pytest
 from numpy.testing import assert_allclose
-from open_spiel.python.algorithms import expected_game_score, exploitability
 
 from omdjax import games
 from tests.tiers import tiers
+
+pyspiel = pytest.importorskip("pyspiel")
 
 GOOFSPIEL = "goofspiel(num_cards=4,imp_info=True,points_order=descending)"
 
@@ -16,6 +16,8 @@ GOOFSPIEL = "goofspiel(num_cards=4,imp_info=True,points_order=descending)"
     tiers(["leduc_poker", "kuhn_poker", "liars_dice(dice_sides=4)", GOOFSPIEL], {"kuhn_poker"}),
 )
 def test_nash_conv_confirms_the_gap(name):
+    from open_spiel.python.algorithms import expected_game_score, exploitability
+
     form = games.from_openspiel(pyspiel.load_game(name))
     solution = games.solve(form.payoff, domains=form.domains, tolerance=1e-3)
     policy = form.policy(solution)
