@@ -142,7 +142,7 @@ class Duel(Game):
             return found, jnp.array([False, *outside]).any()
 
         both = jnp.stack([self._averages(state, played), self.players.joined(state.players)])
-        gaps, outside = lax.map(measured, both)
+        gaps, outside = jax.vmap(measured)(both)
         return Records(played, gaps, outside.any(), worst_failure(state.players))
 
     def is_over(self, record: Records) -> jax.Array:
