@@ -24,7 +24,7 @@ from omdjax.games.play import (
     spoiled,
 )
 from omdjax.games.seats import as_learner, is_sure_to_stay
-from omdjax.inputs import as_inexact, is_concrete, nonnegative
+from omdjax.inputs import as_inexact, as_tolerance, is_concrete
 from omdjax.minimization import NotConverged
 from omdjax.optimizers.descent import check_switches
 from omdjax.optimizers.player import can_play
@@ -94,8 +94,7 @@ def solve(
     """
     if rounds is None and tolerance is None:
         raise TypeError("Say when to stop: give `rounds`, `tolerance` or both.")
-    if tolerance is not None and (tolerance := nonnegative("tolerance", tolerance)).ndim:
-        raise ValueError(f"tolerance must be one number, but has the shape {tolerance.shape}.")
+    tolerance = as_tolerance(tolerance)
     if records is None:
         records = 100 if tolerance is None else "log"
     stops = record_rounds(_MOST_ROUNDS if rounds is None else rounds, records)

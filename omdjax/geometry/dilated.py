@@ -26,7 +26,7 @@ from omdjax.potentials.decisions import LocalPotential
 from omdjax.records import pytree
 from omdjax.solvers import floats
 from omdjax.solvers.box import Solution
-from omdjax.solvers.curves import Bounds, Curve, fill
+from omdjax.solvers.curves import Bounds, fill
 from omdjax.solvers.failure import Failure, flag
 from omdjax.solvers.floats import clamp, just_inside, lift
 from omdjax.solvers.implicit import with_derivative_of
@@ -131,12 +131,10 @@ class Dilated(Geometry):
         domain = Ragged(total, *bounds, is_floored=False, is_capped=False, **segments)
         return Separable(self.local.forms[0], curve, domain)
 
-    def _curve(self, like: jax.Array) -> Curve:
-        return lax.stop_gradient(self.local).curve(self.tree.sizes, like)
-
     def _is_barrier(self, like: jax.Array) -> jax.Array:
         """Whether a probability that has reached 0 stays there."""
-        return self._curve(like).dual(lift(0.0, like)) == -jnp.inf
+        curve = lax.stop_gradient(self.local).curve(self.tree.sizes, like)
+        return curve.dual(lift(0.0, like)) == -jnp.inf
 
     def center(
         self, grad: jax.Array, dual: jax.Array, rate: jax.Array, past: jax.Array | float = 0.0

@@ -17,6 +17,7 @@ from omdjax.inputs.arrays import (
 from omdjax.inputs.checks import (
     as_count,
     as_mask,
+    as_tolerance,
     checked,
     dual_exponent,
     naming,
@@ -34,6 +35,7 @@ __all__ = [
     "as_inexact",
     "as_mask",
     "as_sparse",
+    "as_tolerance",
     "as_wide",
     "checked",
     "difference",

@@ -43,6 +43,13 @@ def proper_fraction(name: str, value: Any) -> Any:
     return checked(name, value, lambda v: (v > 0) & (v < 1), "strictly between 0 and 1")
 
 
+def as_tolerance(tolerance: Any) -> Any:
+    """One number that is not negative, or None."""
+    if tolerance is not None and (tolerance := nonnegative("tolerance", tolerance)).ndim:
+        raise ValueError(f"tolerance must be one number, but has the shape {tolerance.shape}.")
+    return tolerance
+
+
 def as_mask(name: str, value: Any) -> Any:
     """Booleans, from those or from zeros and ones."""
     array = as_array(value, name)

@@ -10,7 +10,15 @@ from jax import lax
 from omdjax.compiler.precision import full_precision
 from omdjax.compiler.staging import stage_objective
 from omdjax.domains import Domain
-from omdjax.inputs import as_count, as_inexact, is_concrete, naming, nonnegative, working_dtype
+from omdjax.inputs import (
+    as_count,
+    as_inexact,
+    as_tolerance,
+    is_concrete,
+    naming,
+    nonnegative,
+    working_dtype,
+)
 from omdjax.methods import Descent
 from omdjax.methods.l1 import L1
 from omdjax.minimization.derivatives import differentiable
@@ -76,8 +84,7 @@ def minimize(
         O'Donoghue and Candes, Adaptive restart for accelerated gradient schemes, 2015.
     """
     max_steps = as_count("max_steps", max_steps)
-    if tolerance is not None and (tolerance := nonnegative("tolerance", tolerance)).ndim:
-        raise ValueError(f"tolerance must be one number, but has the shape {tolerance.shape}.")
+    tolerance = as_tolerance(tolerance)
     start = jax.tree.map(_as_start, start, is_leaf=is_list_of_numbers)
     with full_precision():
         problem = _posed(objective, start, regularizer, domain, l1)

@@ -70,7 +70,9 @@ class Tree(Record):
     def segments(self, labels: Any) -> Segments:
         return Segments(jnp.asarray(labels), self.census[-1][0] <= SHORT_SEGMENT)
 
-    def up(self, visit: Callable[[Slice, Any], tuple[Any, Any]], scores: Any) -> tuple[Any, Any]:
+    def up(
+        self, visit: Callable[[Slice, jax.Array], Any], scores: jax.Array
+    ) -> tuple[jax.Array, Any]:
         """Adds to each sequence's scores what `visit` hands up from the decisions below it.
 
         `visit(slice, scores)` returns each place's share of its parent's scores, and any findings.
@@ -79,9 +81,9 @@ class Tree(Record):
             The scores, and the findings for each sequence, which are 0 for the empty one.
         """
 
-        def rise(scores: Any, at: Slice) -> tuple[Any, Any]:
-            shares, found = visit(at, jax.tree.map(lambda x: pick(x, at.sequences), scores))
-            return jax.tree.map(lambda x, share: _hand_up(x, at, share), scores, shares), found
+        def rise(scores: jax.Array, at: Slice) -> tuple[jax.Array, Any]:
+            shares, found = visit(at, pick(scores, at.sequences))
+            return _hand_up(scores, at, shares), found
 
         findings: list[Any] = []
         for stack in reversed(self.stacks):
